@@ -1,0 +1,3 @@
+base: base.yaml
+scenario:
+  joint: true

@@ -1,0 +1,2 @@
+base: base.yaml
+strategies: [{name: l2, weight: 1}]

@@ -1,0 +1,45 @@
+"""Cityscapes' 19 scored classes, which BDD100K, KITTI and ACDC share, and colours for any class."""
+
+import colorsys
+from collections.abc import Sequence
+
+Color = tuple[int, int, int]
+
+VOID = 255
+"""The label of a pixel that is void or that the task leaves unlabelled."""
+
+# In trainId order: name -> (labelId, colour).
+_CITYSCAPES: dict[str, tuple[int, Color]] = {
+    "road": (7, (128, 64, 128)),
+    "sidewalk": (8, (244, 35, 232)),
+    "building": (11, (70, 70, 70)),
+    "wall": (12, (102, 102, 156)),
+    "fence": (13, (190, 153, 153)),
+    "pole": (17, (153, 153, 153)),
+    "traffic light": (19, (250, 170, 30)),
+    "traffic sign": (20, (220, 220, 0)),
+    "vegetation": (21, (107, 142, 35)),
+    "terrain": (22, (152, 251, 152)),
+    "sky": (23, (70, 130, 180)),
+    "person": (24, (220, 20, 60)),
+    "rider": (25, (255, 0, 0)),
+    "car": (26, (0, 0, 142)),
+    "truck": (27, (0, 0, 70)),
+    "bus": (28, (0, 60, 100)),
+    "train": (31, (0, 80, 100)),
+    "motorcycle": (32, (0, 0, 230)),
+    "bicycle": (33, (119, 11, 32)),
+}
+CITYSCAPES_CLASSES = tuple(_CITYSCAPES)
+LABEL_IDS = {name: label_id for name, (label_id, _) in _CITYSCAPES.items()}
+
+
+def palette(classes: Sequence[str]) -> list[Color]:
+    """A colour for each of the 256 label values; void is black."""
+    colors = []
+    for index, name in enumerate(classes):
+        # Steps of the golden ratio keep neighbouring hues apart for any number of classes.
+        red, green, blue = colorsys.hsv_to_rgb(index * 0.618034 % 1, 0.7, 230)
+        fallback = (round(red), round(green), round(blue))
+        colors.append(_CITYSCAPES[name][1] if name in _CITYSCAPES else fallback)
+    return colors + [(0, 0, 0)] * (256 - len(colors))

@@ -1,0 +1,35 @@
+"""The command line."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from cisseg.cli.arguments import parse
+from cisseg.errors import CissegError, Interrupted
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(argv)
+    is_first_process = os.environ.get("LOCAL_RANK", "0") == "0"
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("cisseg").setLevel(logging.INFO if is_first_process else logging.ERROR)
+    sys.path.append(str(Path.cwd()))  # For plug-ins. Last, so that nothing here shadows a library.
+    try:
+        from cisseg.cli import commands  # After parsing, so that --help imports next to nothing.
+
+        return getattr(commands, f"run_{arguments.command}")(arguments) or 0
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (CissegError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except Interrupted as interruption:
+        print("Stopped after saving. The same command resumes.", file=sys.stderr)
+        return 128 + interruption.signal_number
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 128 + signal.SIGINT

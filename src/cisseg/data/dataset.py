@@ -1,0 +1,53 @@
+"""What cisseg needs to know about a dataset."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from pydantic import PositiveInt
+
+from cisseg.classes import VOID, Color
+from cisseg.settings import Plugin
+
+
+class Frame(NamedTuple):
+    """An image and its mask. A frame that lacks either is left out and reported."""
+
+    id: str
+    image: Path | None
+    mask: Path | None
+
+
+class Dataset(Plugin):
+    """Lists files and says what their masks mean; cisseg decodes, checks and caches them."""
+
+    abstract: ClassVar[bool] = True
+    pairing_advice: ClassVar[str] = "Images and masks are paired by name."
+
+    root: Path | None = None
+    """The dataset's folder; a relative path starts at `--data`. Default: found under `--data`."""
+    title: str | None = None
+    """The domain's name in tables. Default: the dataset's name."""
+    repeat: PositiveInt = 1
+    """How often an epoch shows each image. Gives a small dataset more steps."""
+    val_split: str = "val"
+    """The split that is scored."""
+
+    @property
+    def domain(self) -> str:
+        return self.title or type(self).__name__.lower()
+
+    def class_names(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    def frames(self, root: Path, split: str) -> list[Frame]:
+        """The frames of `split`. `root` is the dataset's `root` if it has one, else `--data`."""
+        raise NotImplementedError
+
+    def mask_values(self) -> Mapping[int, int] | Mapping[Color, int]:
+        """Each value or colour that a mask may hold, and the index of its class or VOID."""
+        return {index: index for index in range(len(self.class_names()))} | {VOID: VOID}
+
+
+def pair_by_name(images: Mapping[str, Path], masks: Mapping[str, Path]) -> list[Frame]:
+    return [Frame(id, images.get(id), masks.get(id)) for id in sorted({*images, *masks})]

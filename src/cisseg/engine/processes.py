@@ -1,0 +1,129 @@
+"""Several processes training one run, as torchrun starts them. Alone, all of this is a no-op."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from cisseg.errors import CissegError
+from cisseg.losses import masked_mean
+
+Result = TypeVar("Result")
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if count() > 1 else 0
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[None]:
+    """Join torchrun's other processes, if there are any and the caller has not."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ or count() > 1:
+        yield
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=1))
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+def total(tensor: Tensor) -> Tensor:
+    """The sum over processes, without gradients."""
+    if count() > 1:
+        tensor = tensor.detach().clone()
+        dist.all_reduce(tensor)
+    return tensor
+
+
+def largest(numbers: list[int], device: torch.device) -> list[int]:
+    """Each number's maximum over processes."""
+    if count() == 1:
+        return numbers
+    tensor = torch.tensor(numbers, dtype=torch.int64, device=device)
+    dist.all_reduce(tensor, dist.ReduceOp.MAX)
+    return tensor.tolist()
+
+
+def on_first(work: Callable[[], Result]) -> Result:
+    """Do `work` in the first process, and give its result or its error to all."""
+    if count() == 1:
+        return work()
+    outcome: list[Any] = [None]
+    if rank() == 0:
+        try:
+            outcome = [work()]
+        except CissegError as error:
+            outcome = [error]
+    dist.broadcast_object_list(outcome)
+    if isinstance(outcome[0], CissegError):
+        raise outcome[0]
+    return outcome[0]
+
+
+def global_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """This process's part of a mean, scaled so that DDP's average of the parts is the whole."""
+    return masked_mean(values, weights) * weights.sum() * count() / _nonzero(total(weights.sum()))
+
+
+def _nonzero(number: Tensor) -> Tensor:
+    return number + (number == 0)
+
+
+def check_batch_size(batch_size: int) -> None:
+    if batch_size % count():
+        below = batch_size // count() * count()
+        sizes = " or ".join(str(size) for size in (below, below + count()) if size)
+        raise CissegError(
+            f"train.batch_size={batch_size} counts all processes' rows and does not divide among "
+            f"{count()} processes. Use {sizes}, or a number of processes that divides it."
+        )
+
+
+def synchronize_norms(model: nn.Module, device: torch.device) -> None:
+    """Make BatchNorm use the statistics of the whole batch."""
+    if device.type == "cuda":
+        nn.SyncBatchNorm.convert_sync_batchnorm(model)
+        return
+    for module in model.modules():
+        if type(module) is nn.BatchNorm2d:
+            module.__class__ = _CPUSyncBatchNorm
+
+
+class _Total(torch.autograd.Function):
+    @staticmethod
+    def forward(_: Any, tensor: Tensor) -> Tensor:
+        return total(tensor)
+
+    @staticmethod
+    def backward(_: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+        return total(gradient)
+
+
+class _CPUSyncBatchNorm(nn.BatchNorm2d):
+    """torch's SyncBatchNorm refuses CPU tensors."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or self.running_mean is None or self.running_var is None:
+            return super().forward(input)
+        x = input.float()
+        values = x[:, 0].numel() * count()
+        mean = _Total.apply(x.sum((0, 2, 3), keepdim=True)) / values
+        variance = _Total.apply((x - mean).square().sum((0, 2, 3), keepdim=True)) / values
+        with torch.no_grad():
+            momentum = self.momentum or 0.1
+            self.running_mean.lerp_(mean.flatten(), momentum)
+            self.running_var.lerp_(variance.flatten() * values / (values - 1), momentum)
+        x = (x - mean) * (variance + self.eps).rsqrt()
+        if self.affine:
+            x = x * self.weight[:, None, None] + self.bias[:, None, None]
+        return x.to(input.dtype)

@@ -1,0 +1,36 @@
+"""Turns Ctrl-C and SIGTERM into a request that the loop honours between steps."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+# Slurm sends SIGUSR2, through submitit, shortly before a job's time is up.
+_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)
+]
+
+
+@dataclass
+class StopRequest:
+    signal_number: int = 0
+
+
+@contextmanager
+def deferred_signals() -> Iterator[StopRequest]:
+    request = StopRequest()
+    if threading.current_thread() is not threading.main_thread():
+        yield request
+        return
+
+    def remember(number: int, _: Any) -> None:
+        request.signal_number = number
+
+    previous = {number: signal.signal(number, remember) for number in _SIGNALS}
+    try:
+        yield request
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

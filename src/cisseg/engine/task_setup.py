@@ -1,0 +1,182 @@
+"""Readies the network for one task: grows it, hears the strategies, and freezes what must stay."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from cisseg.classes import VOID
+from cisseg.data import Images, Scenario
+from cisseg.engine import processes
+from cisseg.engine.evaluate import inference_copy, uploaded
+from cisseg.engine.hardware import Hardware
+from cisseg.engine.objective import Objective
+from cisseg.engine.recipe import Recipe
+from cisseg.errors import CissegError
+from cisseg.losses import masked_mean
+from cisseg.models import BACKGROUND, Segmenter, normalize
+from cisseg.strategies import Step, Strategy, TaskContext
+from cisseg.strategies.context import Requests
+
+
+def derive_seed(*parts: int) -> int:
+    return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1)[0])
+
+
+class TaskSetup:
+    def __init__(
+        self,
+        model: Segmenter,
+        scenario: Scenario,
+        index: int,
+        strategies: Sequence[Strategy],
+        recipe: Recipe,
+        hardware: Hardware,
+        seed: int,
+    ) -> None:
+        self.model, self.scenario, self.index, self.task = (
+            model,
+            scenario,
+            index,
+            scenario.tasks[index],
+        )
+        self.recipe, self.hardware, self.seed = recipe, hardware, seed
+        self.background = any(strategy.background for strategy in strategies)
+        self.strategies = [s for s in strategies if index > 0 or s.acts_on_first_task]
+        self.requests = Requests()
+        self._old_shapes = {name: value.shape for name, value in model.state_dict().items()}
+        self._old_outputs = len(model.classes)
+        self._previous = inference_copy(model, hardware) if index else None
+
+        torch.manual_seed(derive_seed(seed, index))
+        model.add_classes([BACKGROUND] * self.background + list(self.task.classes))
+        model.to(hardware.device).channels_last().requires_grad_(True)
+        if processes.count() > 1:
+            processes.synchronize_norms(model, hardware.device)
+        self._own_decoders = [
+            number
+            for number, group in enumerate(model.groups)
+            if set(group) & set(self.task.classes)
+        ]
+        for number, decoder in enumerate(model.decoders):
+            if number not in self._own_decoders:
+                self.requests.frozen.append(decoder)
+        for strategy in self.strategies:
+            strategy.begin_task(self.context())
+        # Weight decay would erase a weight whose gradient is merely zero.
+        for module in self.requests.frozen:
+            module.requires_grad_(False)
+        if not self.requests.teacher:
+            self._previous = None
+
+        handles = [] if self.requests.stored is None else self.requests.stored.tolist()
+        self.stored = Images(tuple(scenario.tasks[t].train.entries[i] for t, i in handles))
+        self.stored_rows = self._stored_rows()
+
+    def context(self) -> TaskContext:
+        return TaskContext(
+            index=self.index,
+            is_last=self.index == len(self.scenario.tasks) - 1,
+            classes=self.task.classes,
+            images=self.task.train,
+            model=self.model,
+            old_shapes=self._old_shapes,
+            old_outputs=self._old_outputs,
+            device=self.hardware.device,
+            rng=np.random.default_rng([self.seed, self.index, 3]),
+            each_image=self._each_image,
+            sum_over_processes=processes.total,
+            requests=self.requests,
+        )
+
+    @property
+    def teacher(self) -> Segmenter | None:
+        return self._previous if self.requests.teacher else None
+
+    @property
+    def decoders(self) -> list[int]:
+        """Those that some loss reads. A softmax over one class needs the others to compete."""
+        if self.requests.teacher or self.requests.stored is not None or len(self.task.classes) == 1:
+            return list(range(len(self.model.decoders)))
+        return self._own_decoders
+
+    @property
+    def outputs(self) -> list[int]:
+        """The class of each logit in a step."""
+        return [index for number in self.decoders for index in self.model.groups[number]]
+
+    @property
+    def steps_per_epoch(self) -> float:
+        extra = self.stored_rows if self.requests.extra_steps else 0
+        return len(self.task.train.epoch) / (self.recipe.batch_size - extra)
+
+    @property
+    def steps(self) -> int:
+        return max(1, math.floor(self.recipe.epochs * self.steps_per_epoch + 1e-9))
+
+    def train_mode(self) -> None:
+        self.model.train()
+        for module in self.requests.frozen:
+            module.eval()
+
+    def objective(self) -> Objective:
+        mean = processes.global_mean if processes.count() > 1 else masked_mean
+        return Objective(
+            self.model,
+            self.model,
+            self.teacher,
+            self.decoders,
+            self.strategies,
+            self.hardware,
+            mean,
+            self._class_weights(),
+            self.background,
+        )
+
+    def label_tables(self, label_sets: Sequence[tuple[int, ...]]) -> Tensor:
+        """For each set of labelled classes: stored label → output, and VOID for all others."""
+        tables = torch.full((len(label_sets), 256), VOID)
+        for table, labelled in zip(tables, label_sets, strict=True):
+            table[list(labelled)] = torch.tensor([self.outputs.index(c) for c in labelled])
+        return tables.to(self.hardware.device)
+
+    def competing_outputs(self, label_sets: Sequence[tuple[int, ...]]) -> Tensor | None:
+        """With a decoder per task, a row's softmax spans its own task's classes. None if all do."""
+        if self.model.heads == "shared" or self.requests.teacher or self.background:
+            return None
+        competing = torch.tensor(
+            [[len(own) == 1 or index in own for index in self.outputs] for own in label_sets]
+        )
+        return None if competing.all() else competing.to(self.hardware.device)
+
+    def _stored_rows(self) -> int:
+        if not self.stored:
+            return 0
+        if self.recipe.batch_size < 2:
+            raise CissegError("Replay needs a train.batch_size of at least 2.")
+        return max(1, int(self.requests.stored_share * self.recipe.batch_size))
+
+    def _class_weights(self) -> Tensor | None:
+        if self.recipe.class_weights is None:
+            return None
+        shares = {}
+        for task in self.scenario.tasks[: self.index + 1]:
+            shares |= {index: task.train.class_shares[index] for index in task.classes}
+        shares[BACKGROUND] = max(0, 1 - sum(shares.values()))
+        weights = [1 / math.log(self.recipe.class_weights + shares[c]) for c in self.outputs]
+        return torch.tensor(weights, device=self.hardware.device)
+
+    def _each_image(self) -> Iterator[Step]:
+        self.model.eval()
+        objective, table = self.objective(), self.label_tables([self.task.classes])[0]
+        objective.mean = masked_mean
+        own = [[i] for i in range(processes.rank(), len(self.task.train), processes.count())]
+        replayed = torch.zeros(1, 1, 1, dtype=torch.bool, device=self.hardware.device)
+        batches = uploaded(self.task.train, own, self.hardware)
+        for pixels in tqdm(
+            batches, self.task.name, len(own), unit="image", leave=False, disable=None
+        ):
+            yield objective.step(normalize(pixels), table[pixels[..., 3].long()], replayed)

@@ -1,0 +1,27 @@
+"""Cross-entropy on partly labelled images."""
+
+from collections.abc import Callable
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from cisseg.classes import VOID
+
+Mean = Callable[[Tensor, Tensor], Tensor]
+"""Averages values under weights or a mask. The trainer's also averages over processes."""
+
+
+def masked_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """The weighted mean; 0, with finite gradients, if nothing is selected."""
+    total = weights.sum()
+    return (values * weights).sum() / (total + (total == 0))
+
+
+def pixel_cross_entropy(log_probs: Tensor, labels: Tensor) -> Tensor:
+    """−ln p of each pixel's label, and 0 where it has none."""
+    return F.nll_loss(log_probs, labels, ignore_index=VOID, reduction="none")
+
+
+def cross_entropy(log_probs: Tensor, labels: Tensor, mean: Mean = masked_mean) -> Tensor:
+    """The mean over labelled pixels of −ln p."""
+    return mean(pixel_cross_entropy(log_probs, labels), labels != VOID)

@@ -1,0 +1,132 @@
+"""ERFNet (Romera et al. 2018).
+
+A convolution that feeds BatchNorm has no bias here: BatchNorm cancels it, and it costs a pass over
+the activations. Layer names follow the published ImageNet encoder.
+"""
+
+from typing import Annotated, ClassVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from cisseg.models.model import Model
+
+_EPS = 1e-3
+
+
+class Down(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs - inputs, 3, stride=2, padding=1, bias=False)
+        self.bn = nn.BatchNorm2d(outputs, _EPS)
+
+    def forward(self, x: Tensor) -> Tensor:
+        convolved = self.conv(x)
+        pooled = F.max_pool2d(x, 2).to(convolved.dtype)
+        return self.bn(torch.cat([convolved, pooled], 1)).relu_()
+
+
+class Block(nn.Module):
+    """The factorised residual block, 'non-bottleneck-1D'."""
+
+    def __init__(self, width: int, dropout: float = 0, dilation: int = 1) -> None:
+        super().__init__()
+        d = dilation
+        self.conv3x1_1 = nn.Conv2d(width, width, (3, 1), padding=(1, 0))
+        self.conv1x3_1 = nn.Conv2d(width, width, (1, 3), padding=(0, 1), bias=False)
+        self.bn1: nn.Module = nn.BatchNorm2d(width, _EPS)
+        self.conv3x1_2 = nn.Conv2d(width, width, (3, 1), padding=(d, 0), dilation=(d, 1))
+        self.conv1x3_2 = nn.Conv2d(
+            width, width, (1, 3), padding=(0, d), dilation=(1, d), bias=False
+        )
+        self.bn2: nn.Module = nn.BatchNorm2d(width, _EPS)
+        self.dropout = nn.Dropout2d(dropout, inplace=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.bn1(self.conv1x3_1(self.conv3x1_1(x).relu_())).relu_()
+        y = self.bn2(self.conv1x3_2(self.conv3x1_2(y).relu_()))
+        return self.dropout(y).add_(x).relu_()
+
+    def fold_norms(self) -> None:
+        self.conv1x3_1, self.bn1 = fuse_conv_bn_eval(self.conv1x3_1, self.bn1), nn.Identity()  # type: ignore[arg-type]
+        self.conv1x3_2, self.bn2 = fuse_conv_bn_eval(self.conv1x3_2, self.bn2), nn.Identity()  # type: ignore[arg-type]
+
+
+class Up(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv = nn.ConvTranspose2d(inputs, outputs, 3, 2, 1, output_padding=1, bias=False)
+        self.bn: nn.Module = nn.BatchNorm2d(outputs, _EPS)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.bn(self.conv(x)).relu_()
+
+    def fold_norms(self) -> None:
+        self.conv, self.bn = fuse_conv_bn_eval(self.conv, self.bn, transpose=True), nn.Identity()  # type: ignore[arg-type]
+
+
+class Encoder(nn.Module):
+    def __init__(self, dropout: float) -> None:
+        super().__init__()
+        self.initial_block = Down(3, 16)
+        self.layers = nn.ModuleList(
+            [
+                Down(16, 64),
+                *(Block(64, dropout / 10) for _ in range(5)),
+                Down(64, 128),
+                *(Block(128, dropout, dilation) for dilation in (2, 4, 8, 16) * 2),
+            ]
+        )
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """The last feature map at each of the three resolutions."""
+        x = self.initial_block(images)
+        features = []
+        for layer in self.layers:
+            if isinstance(layer, Down):
+                features.append(x)
+            x = layer(x)
+        return [*features, x]
+
+
+class Decoder(nn.Module):
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            Up(128, 64), Block(64), Block(64), Up(64, 16), Block(16), Block(16)
+        )
+        self.classifier = nn.ConvTranspose2d(16, classes, 2, stride=2)
+
+    def forward(self, features: list[Tensor]) -> Tensor:
+        return self.classifier(self.layers(features[-1]))
+
+
+class ERFNet(Model):
+    stride: ClassVar[int] = 8
+    imagenet_url: ClassVar[str] = (
+        "https://raw.githubusercontent.com/Eromera/erfnet_pytorch/master/trained_models/"
+        "erfnet_encoder_pretrained.pth.tar"
+    )
+
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.3
+    """Channel dropout in the 128-channel blocks; the encoder's 64-channel ones get a tenth."""
+
+    def encoder(self) -> nn.Module:
+        return Encoder(self.dropout)
+
+    def decoder(self, classes: int) -> nn.Module:
+        return Decoder(classes)
+
+    def adapt_pretrained(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        weights = {name.rpartition("encoder.")[2]: value for name, value in weights.items()}
+        for conv, norm in (("conv", "bn"), ("conv1x3_1", "bn1"), ("conv1x3_2", "bn2")):
+            for name in [name for name in weights if name.endswith(f".{conv}.bias")]:
+                # Moving a bias into the running mean leaves the function as it was.
+                bias = weights.pop(name)
+                mean = name.replace(f".{conv}.bias", f".{norm}.running_mean")
+                if mean in weights:
+                    weights[mean] = weights[mean] - F.pad(bias, (0, len(weights[mean]) - len(bias)))
+        return weights

@@ -1,0 +1,17 @@
+"""Stored runs, and every score and table that follows from their confusion matrices."""
+
+from cisseg.results.comparison import Comparison, compare
+from cisseg.results.layout import FORMAT_VERSION, RunFiles, check_format, find_runs, read_json
+from cisseg.results.run import Results, load_results
+
+__all__ = [
+    "FORMAT_VERSION",
+    "Comparison",
+    "Results",
+    "RunFiles",
+    "check_format",
+    "compare",
+    "find_runs",
+    "load_results",
+    "read_json",
+]

@@ -1,0 +1,30 @@
+"""Says how two sets of settings differ."""
+
+from typing import Any
+
+_UNSET = "(unset)"
+
+
+def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
+    """Nested settings under the dotted keys that `key=value` uses."""
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        return {prefix: value}
+    flat = {}
+    for key, item in value.items():
+        flat |= flatten(item, f"{prefix}.{key}" if prefix else str(key))
+    return flat
+
+
+def describe_differences(before: Any, now: Any) -> str:
+    """A line for each key that differs; empty if none does."""
+    old, new = flatten(before), flatten(now)
+    lines = [
+        f"  {key}: other images or labels"
+        if key.endswith(("data", "holdout_data")) and key.startswith("scenario.")
+        else f"  {key}: {old.get(key, _UNSET)} → {new.get(key, _UNSET)}"
+        for key in old | new
+        if old.get(key, _UNSET) != new.get(key, _UNSET)
+    ]
+    return "\n".join(lines[:12] + [f"  and {len(lines) - 12} more"] * (len(lines) > 12))

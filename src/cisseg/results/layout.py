@@ -1,0 +1,66 @@
+"""Where a run keeps what; docs/runs.md describes the contents."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from cisseg.errors import CissegError
+
+FORMAT_VERSION = 1
+
+
+class RunFiles:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.record = folder / "run.json"
+        self.results = folder / "results.json"
+        self.checkpoint = folder / "checkpoint.pt"
+        self.tensorboard = folder / "tensorboard"
+        self.lock = folder / ".lock"
+
+    def weights(self, task: int) -> Path:
+        return self.folder / "weights" / f"task{task + 1}.pt"
+
+    def samples(self, task: int, domain: int) -> Path:
+        return self.folder / "samples" / f"task{task + 1}-domain{domain + 1}.png"
+
+
+def check_format(content: Any, path: Path) -> dict[str, Any]:
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
+        raise CissegError(f"{path} was not written by cisseg.")
+    if content["format"] > FORMAT_VERSION:
+        raise CissegError(
+            f"{path} has format {content['format']}, and this cisseg reads up to {FORMAT_VERSION}. "
+            "Upgrade cisseg."
+        )
+    return content
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return check_format(json.loads(path.read_bytes()), path)
+    except (OSError, ValueError) as error:
+        raise CissegError(f"Cannot read {path}: {error}") from error
+
+
+def find_runs(paths: Iterable[str | Path]) -> list[Path]:
+    """The run folders at or below `paths`, each once."""
+    runs: dict[Path, Path] = {}
+    for path in (Path(path).expanduser() for path in paths):
+        found, visited = [], set()
+        for folder, subfolders, files in os.walk(path, followlinks=True):
+            real = Path(folder).resolve()
+            if RunFiles(real).record.name in files:
+                found.append(Path(folder))
+                subfolders.clear()
+            elif real in visited:
+                subfolders.clear()
+            visited.add(real)
+            subfolders.sort()
+        if not found:
+            raise CissegError(f"There is no run in {path}. Give the --out of `train` or `sweep`.")
+        for run in found:
+            runs.setdefault(run.resolve(), run)
+    return list(runs.values())

@@ -1,0 +1,104 @@
+"""Validated dataclasses, and plug-ins that YAML creates by name."""
+
+import dataclasses
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import pydantic
+from pydantic_core import ArgsKwargs, PydanticCustomError, to_jsonable_python
+
+from cisseg.errors import suggest
+
+_VALIDATION = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
+
+
+@dataclass_transform(kw_only_default=True)
+class Settings:
+    """Every subclass is a dataclass whose annotated fields are checked on creation."""
+
+    def __init_subclass__(cls) -> None:
+        pydantic.dataclasses.dataclass(cls, config=_VALIDATION, kw_only=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        keys = given.kwargs if isinstance(given, ArgsKwargs) else given
+        for key in keys if isinstance(keys, Mapping) else ():
+            if key not in cls.setting_names():
+                details = {"key": str(key), "hint": suggest(str(key), cls.setting_names())}
+                raise PydanticCustomError("unknown_key", "unknown key '{key}'. {hint}", details)
+        return given
+
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data from which an equal object can be made."""
+        return {key: _plain(getattr(self, key)) for key in self.setting_names()}
+
+
+class Plugin(Settings):
+    """Named in YAML by its class's name if it is ours, else as `my_module:MyClass`."""
+
+    _builtins: ClassVar[list[type["Plugin"]]] = []
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.is_builtin() and not cls.__dict__.get("abstract"):
+            Plugin._builtins.append(cls)
+
+    @classmethod
+    def is_builtin(cls) -> bool:
+        return cls.__module__.startswith("cisseg.")
+
+    @classmethod
+    def plugin_name(cls) -> str:
+        return cls.__name__.lower() if cls.is_builtin() else f"{cls.__module__}:{cls.__qualname__}"
+
+    @classmethod
+    def builtins(cls) -> dict[str, type[Self]]:
+        return {kind.plugin_name(): kind for kind in Plugin._builtins if issubclass(kind, cls)}
+
+    @classmethod
+    def create(cls, spec: Any) -> Self:
+        """Make an instance from a name, or from a mapping of `name` and settings."""
+        if isinstance(spec, cls):
+            return spec
+        settings = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
+        name = settings.pop("name", None)
+        if not isinstance(name, str):
+            raise ValueError("expected a name, or a mapping with 'name' and its settings")
+        return cls._find(name)(**{str(key): value for key, value in settings.items()})
+
+    @classmethod
+    def _find(cls, name: str) -> type[Self]:
+        module, colon, attribute = name.partition(":")
+        if not colon:
+            known = cls.builtins()
+            if name.lower() not in known:
+                raise ValueError(f"unknown {cls.__name__.lower()} '{name}'. {suggest(name, known)}")
+            return known[name.lower()]
+        try:
+            found = getattr(import_module(module), attribute)
+        except (ImportError, AttributeError, TypeError) as error:
+            raise ValueError(
+                f"cannot import '{name}': {error}. Install its module or put it in this folder."
+            ) from error
+        if not (isinstance(found, type) and issubclass(found, cls)):
+            raise ValueError(f"'{name}' must be a subclass of {cls.__module__}.{cls.__name__}")
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": self.plugin_name(), **super().to_dict()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Settings):
+        return value.to_dict()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return to_jsonable_python(value)

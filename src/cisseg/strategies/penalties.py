@@ -1,0 +1,117 @@
+"""L2, EWC and MAS: fine-tuning plus λ Σ Ω (θ − θ_old)², the paper's Eq. 4."""
+
+from typing import ClassVar
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from cisseg.losses import cross_entropy
+from cisseg.models.segmenter import leading_corner
+from cisseg.strategies.context import TaskContext
+from cisseg.strategies.fine_tuning import FT
+from cisseg.strategies.strategy import Step
+
+
+class Penalty(FT):
+    abstract: ClassVar[bool] = True
+
+    weight: NonNegativeFloat = 1
+    """λ."""
+
+    def importance(self, name: str, old_shape: torch.Size) -> Tensor:
+        raise NotImplementedError
+
+    def begin_task(self, task: TaskContext) -> None:
+        super().begin_task(task)
+        frozen = {weight for module in task.requests.frozen for weight in module.parameters()}
+        self._names, anchors, importances = [], [], []
+        for name, weight in task.model.named_parameters():
+            if name in task.old_shapes and weight not in frozen:
+                known = self.importance(name, task.old_shapes[name]).to(weight.device)
+                self._names.append(name)
+                anchors.append(weight.detach())
+                importances.append(_pad_to(known, weight))  # New outputs are free.
+        self._anchor, self._importance = _flatten(anchors), _flatten(importances)
+        self.state["anchor"] = self._anchor
+
+    def losses(self, step: Step) -> dict[str, Tensor]:
+        weights = dict(step.model.named_parameters())
+        drift = _flatten([weights[name] for name in self._names]) - self._anchor
+        return {"penalty": self.weight * (self._importance * drift.square()).sum()}
+
+
+class L2(Penalty):
+    """Every old weight matters equally."""
+
+    def importance(self, name: str, old_shape: torch.Size) -> Tensor:
+        return torch.ones(old_shape)
+
+
+class GradientPenalty(Penalty):
+    """Importances from per-image gradients: averaged over a task's images, summed over tasks."""
+
+    abstract: ClassVar[bool] = True
+
+    def objective(self, step: Step) -> Tensor:
+        raise NotImplementedError
+
+    def magnitude(self, gradient: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def importance(self, name: str, old_shape: torch.Size) -> Tensor:
+        return self.state.get(f"importance/{name}", torch.zeros(old_shape))
+
+    def end_task(self, task: TaskContext) -> None:
+        if task.is_last:
+            return
+        named = {name: w for name, w in task.model.named_parameters() if w.requires_grad}
+        weights = list(named.values())
+        total = torch.zeros_like(_flatten(weights))
+        for step in task.each_image():
+            gradients = torch.autograd.grad(self.objective(step), weights, materialize_grads=True)
+            total += self.magnitude(_flatten(list(gradients)))
+        mean = task.sum_over_processes(total) / len(task.images)
+        for (name, weight), part in zip(
+            named.items(), mean.split([weight.numel() for weight in weights]), strict=True
+        ):
+            earlier = self.importance(name, weight.shape).to(weight.device)
+            self.state[f"importance/{name}"] = _pad_to(earlier, weight) + _unflatten(part, weight)
+
+
+class EWC(GradientPenalty):
+    """Elastic weight consolidation (Kirkpatrick et al. 2017), with the empirical Fisher."""
+
+    def objective(self, step: Step) -> Tensor:
+        return cross_entropy(step.log_probs, step.labels)
+
+    def magnitude(self, gradient: Tensor) -> Tensor:
+        return gradient.square()
+
+
+class MAS(GradientPenalty):
+    """Memory aware synapses (Aljundi et al. 2018)."""
+
+    def objective(self, step: Step) -> Tensor:
+        return step.logits.square().sum(1).mean()
+
+    def magnitude(self, gradient: Tensor) -> Tensor:
+        return gradient.abs()
+
+
+def _flatten(tensors: list[Tensor]) -> Tensor:
+    """One vector, so that the penalty is a few kernels rather than a few for each layer."""
+    # Channels-last is the weights' memory order, in which flattening them copies nothing.
+    return torch.cat([(t.movedim(1, -1) if t.ndim == 4 else t).flatten() for t in tensors])
+
+
+def _unflatten(vector: Tensor, like: Tensor) -> Tensor:
+    if like.ndim != 4:
+        return vector.view(like.shape)
+    return vector.view(like.movedim(1, -1).shape).movedim(-1, 1)
+
+
+def _pad_to(tensor: Tensor, like: Tensor) -> Tensor:
+    padded = torch.zeros_like(like)
+    padded[leading_corner(tensor.shape)] = tensor
+    return padded

@@ -1,0 +1,35 @@
+"""Naive replay."""
+
+from typing import ClassVar
+
+from pydantic import PositiveInt
+
+from cisseg.models import Heads
+from cisseg.strategies.buffer import Selection, update_buffer
+from cisseg.strategies.context import TaskContext
+from cisseg.strategies.strategy import Strategy
+
+
+class Replay(Strategy):
+    """Half of each batch is stored images, with the labels of their own task."""
+
+    # Under one shared softmax, old classes occur only in the few stored images, and the network
+    # learns to recognise those images instead of the classes.
+    heads: ClassVar[Heads | None] = "per_task"
+    acts_on_first_task: ClassVar[bool] = False
+
+    size: PositiveInt = 32
+    """Stored images, shared evenly among past tasks. A task with fewer keeps all of its own."""
+    selection: Selection = "random"
+    """`random`, as in the paper, or `balanced` over classes."""
+
+    @property
+    def title(self) -> str:
+        return f"{type(self).__name__} {self.size}"
+
+    def begin_task(self, task: TaskContext) -> None:
+        task.replay(self.state["buffer"])
+
+    def end_task(self, task: TaskContext) -> None:
+        buffer = self.state.get("buffer")
+        self.state["buffer"] = update_buffer(buffer, task, self.size, self.selection)

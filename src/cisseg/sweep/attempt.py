@@ -1,0 +1,42 @@
+"""One run of a sweep."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from cisseg.config import Config
+from cisseg.data import Scenario
+from cisseg.errors import CissegError
+from cisseg.experiment import train, trainer_for
+from cisseg.results import Results
+
+log = logging.getLogger(__name__)
+
+
+def is_finished(config: Config, scenario: Scenario, out: Path) -> bool:
+    """Whether `out` holds this very run, complete. Anything else is for `attempt` to report."""
+    try:
+        stored = Results.load(out)
+        # On the CPU, because a cluster's login node has no GPU.
+        wanted = trainer_for(replace(config, device="cpu"), scenario, Path(), None).record()  # type: ignore[type-var]
+    except CissegError:
+        return False
+    return stored.finished and all(
+        stored.record[k] == wanted[k] for k in ("method", "seed", "settings")
+    )
+
+
+def attempt(config: Config, data: Path, out: Path, scenario: Scenario | None = None) -> str | None:
+    """Train, and return the reason if that failed."""
+    try:
+        if scenario is None:
+            train(config, data, out)
+        else:
+            trainer_for(config, scenario, data, out).fit()
+    except CissegError as error:
+        log.error("%s failed: %s", out, error)
+        return str(error)
+    except Exception as error:
+        log.exception("%s failed", out)
+        return f"{type(error).__name__}: {error}"
+    return None
