@@ -1,15 +1,19 @@
 # The class-incremental protocol on BDD100K at 72×128, from scratch: minutes on a CPU.
+# So short a training underfits, hence no dropout and no zoom.
 scenario:
   datasets: [bdd100k]
   height: 72
 model:
   pretrained: none
+  dropout: 0
 train:
   epochs: 6
   batch_size: 8
   crop: [72, 128]
-  scale: [1, 1.25]
+  scale: [1, 1]
   optimizer: adamw
-  lr: 3e-3
+  lr: 6e-3
+  warmup: 0.03
+  betas: [0.9, 0.99]
   weight_decay: 0.05
   patience: null

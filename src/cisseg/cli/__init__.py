@@ -16,6 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     is_first_process = os.environ.get("LOCAL_RANK", "0") == "0"
     logging.basicConfig(format="%(message)s")
     logging.getLogger("cisseg").setLevel(logging.INFO if is_first_process else logging.ERROR)
+    # By default idle OpenMP threads spin so long that sharing cores slows training a hundredfold.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     sys.path.append(str(Path.cwd()))  # For plug-ins. Last, so that nothing here shadows a library.
     try:
         from cisseg.cli import commands  # After parsing, so that --help imports next to nothing.

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from cisseg.engine import processes
 from cisseg.engine.evaluate import Predictor, stopping_score
 from cisseg.engine.monitor import Monitor
-from cisseg.engine.samples import sample_strip
+from cisseg.engine.samples import sample_pictures
 from cisseg.engine.signals import StopRequest, deferred_signals
 from cisseg.engine.step import Stepper
 from cisseg.engine.task_setup import TaskSetup
@@ -112,7 +112,7 @@ class TaskLoop:
         predictor = Predictor(setup.model, setup.hardware)
         score = stopping_score(predictor, setup.task)
         self.monitor.scalars({f"holdout_miou/{setup.task.name}": score}, progress.step)
-        strip = sample_strip(predictor, setup.task.holdout, setup.scenario.classes)
+        strip = np.hstack(sample_pictures(predictor, setup.task.holdout, setup.scenario.classes))
         self.monitor.picture(f"holdout/{setup.task.name}", strip, progress.step)
         if setup.recipe.patience is None:
             return

@@ -84,10 +84,10 @@ class RunFolder:
             content = {"heads": model.heads, "groups": model.groups, "weights": weights}
             save_tensors(self.files.weights(index), content)
 
-    def save_samples(self, index: int, domain: int, strip: Pixels) -> None:
-        if self.writes:
-            with atomic_write(self.files.samples(index, domain)) as file:
-                Image.fromarray(strip).save(file, "PNG")
+    def save_samples(self, index: int, domain: int, samples: list[Pixels]) -> None:
+        for number, sample in enumerate(samples):
+            with atomic_write(self.files.sample(index, domain, number)) as file:
+                Image.fromarray(sample).save(file, "PNG")
 
     def save_results(self, stages: list[dict[str, Any]], finished: bool) -> None:
         if self.writes:

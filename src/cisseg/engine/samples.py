@@ -15,22 +15,17 @@ _SAMPLES = 3
 _HEIGHT = 144
 
 
-def sample_strip(predictor: Predictor, images: Images, classes: Sequence[str]) -> Pixels:
-    """Three rows (image, labels, prediction) of the images that hold the most classes."""
+def sample_pictures(predictor: Predictor, images: Images, classes: Sequence[str]) -> list[Pixels]:
+    """For the images that hold the most classes: image, labels and prediction, one above another."""
     colors = np.array(palette(classes), dtype=np.uint8)
-    columns = []
+    pictures = []
     for index in np.argsort(-(images.pixel_counts > 0).sum(1), kind="stable")[:_SAMPLES]:
         image, labels = images[index]
         predicted = predictor.predict(torch.from_numpy(image)[None].to(predictor.hardware.device))
-        masks = (
-            _shrink(labels, Image.Resampling.NEAREST),
-            _shrink(predicted[0].cpu().numpy(), Image.Resampling.NEAREST),
-        )
-        columns.append(
-            np.vstack([_shrink(image, Image.Resampling.BILINEAR), *(colors[m] for m in masks)])
-        )
-    return np.hstack(columns)
+        masks = [colors[_shrink(mask)] for mask in (labels, predicted[0].cpu().numpy())]
+        pictures.append(np.vstack([_shrink(image, Image.Resampling.BILINEAR), *masks]))
+    return pictures
 
 
-def _shrink(pixels: Pixels, method: Image.Resampling) -> Pixels:
+def _shrink(pixels: Pixels, method: Image.Resampling = Image.Resampling.NEAREST) -> Pixels:
     return np.asarray(resize(Image.fromarray(pixels), _HEIGHT, method))

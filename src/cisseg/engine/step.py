@@ -105,9 +105,11 @@ class Stepper:
     def losses(self) -> dict[str, Tensor]:
         batch, kept = self.batch(), self._kept
         step = self._objective.step(batch.images[kept], batch.labels[kept], self._replayed)
-        label_set = self.feed.geometry[kept, GEOMETRY_COLUMNS - 1]
-        competing = None if self._competing is None else self._competing[label_set]
-        return self._objective.losses(step, competing)
+        return self._objective.losses(step, self.competing_outputs())
+
+    def competing_outputs(self) -> Tensor | None:
+        label_set = self.feed.geometry[self._kept, GEOMETRY_COLUMNS - 1]
+        return None if self._competing is None else self._competing[label_set]
 
     def learning_rate(self, step: int) -> float:
         return self.setup.requests.lr_scale * self.setup.recipe.learning_rate(step, self.steps)

@@ -169,13 +169,13 @@ class TaskSetup:
         weights = [1 / math.log(self.recipe.class_weights + shares[c]) for c in self.outputs]
         return torch.tensor(weights, device=self.hardware.device)
 
-    def _each_image(self) -> Iterator[Step]:
+    def _each_image(self, images: Images) -> Iterator[Step]:
         self.model.eval()
         objective, table = self.objective(), self.label_tables([self.task.classes])[0]
         objective.mean = masked_mean
-        own = [[i] for i in range(processes.rank(), len(self.task.train), processes.count())]
+        own = [[i] for i in range(processes.rank(), len(images), processes.count())]
         replayed = torch.zeros(1, 1, 1, dtype=torch.bool, device=self.hardware.device)
-        batches = uploaded(self.task.train, own, self.hardware)
+        batches = uploaded(images, own, self.hardware)
         for pixels in tqdm(
             batches, self.task.name, len(own), unit="image", leave=False, disable=None
         ):

@@ -21,7 +21,7 @@ from cisseg.engine.loop import Progress, TaskLoop
 from cisseg.engine.monitor import Monitor
 from cisseg.engine.recipe import Recipe
 from cisseg.engine.run_folder import RunFolder, load_weights
-from cisseg.engine.samples import sample_strip
+from cisseg.engine.samples import sample_pictures
 from cisseg.engine.task_setup import TaskSetup, derive_seed
 from cisseg.errors import CissegError
 from cisseg.models import Model, Segmenter
@@ -223,8 +223,8 @@ class Trainer:
     def _score(self, index: int) -> dict[str, Any]:
         predictor = Predictor(self.network, self.hardware)
         for number, images in enumerate(self.scenario.val.values() if self._folder.writes else ()):
-            strip = sample_strip(predictor, images, self.scenario.classes)
-            self._folder.save_samples(index, number, strip)
+            samples = sample_pictures(predictor, images, self.scenario.classes)
+            self._folder.save_samples(index, number, samples)
         return {
             "learned": predictor.learned,
             "val": score(predictor, self.scenario, self.scenario.val),

@@ -1,1 +1,1 @@
-"""Pages and plots."""
+"""Plots and pages, from stored runs alone."""

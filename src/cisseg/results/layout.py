@@ -23,8 +23,8 @@ class RunFiles:
     def weights(self, task: int) -> Path:
         return self.folder / "weights" / f"task{task + 1}.pt"
 
-    def samples(self, task: int, domain: int) -> Path:
-        return self.folder / "samples" / f"task{task + 1}-domain{domain + 1}.png"
+    def sample(self, task: int, domain: int, number: int) -> Path:
+        return self.folder / "samples" / f"task{task + 1}-domain{domain + 1}-{number + 1}.png"
 
 
 def check_format(content: Any, path: Path) -> dict[str, Any]:

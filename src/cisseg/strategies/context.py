@@ -43,8 +43,8 @@ class TaskContext:
     device: torch.device
     rng: np.random.Generator
     """Seeded by the run and the task."""
-    each_image: Callable[[], Iterator[Step]]
-    """Passes this process's share of `images`, one at a time and whole, in eval mode."""
+    each_image: Callable[[Images], Iterator[Step]]
+    """Passes this process's share of some of `images`, one at a time and whole, in eval mode."""
     sum_over_processes: Callable[[Tensor], Tensor]
     requests: Requests
 

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from cisseg.losses import cross_entropy
@@ -53,6 +53,9 @@ class GradientPenalty(Penalty):
 
     abstract: ClassVar[bool] = True
 
+    max_images: PositiveInt | None = None
+    """Estimate importances from at most this many random images of a task. Default: all."""
+
     def objective(self, step: Step) -> Tensor:
         raise NotImplementedError
 
@@ -68,10 +71,11 @@ class GradientPenalty(Penalty):
         named = {name: w for name, w in task.model.named_parameters() if w.requires_grad}
         weights = list(named.values())
         total = torch.zeros_like(_flatten(weights))
-        for step in task.each_image():
+        images = task.images.take(sorted(task.rng.permutation(len(task.images))[: self.max_images]))
+        for step in task.each_image(images):
             gradients = torch.autograd.grad(self.objective(step), weights, materialize_grads=True)
             total += self.magnitude(_flatten(list(gradients)))
-        mean = task.sum_over_processes(total) / len(task.images)
+        mean = task.sum_over_processes(total) / len(images)
         for (name, weight), part in zip(
             named.items(), mean.split([weight.numel() for weight in weights]), strict=True
         ):

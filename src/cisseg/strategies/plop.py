@@ -65,7 +65,7 @@ def _guess(log_probs: Tensor) -> tuple[Tensor, Tensor]:
 def median_entropies(task: TaskContext) -> Tensor:
     """For each old output, over the task's unlabelled pixels that the teacher assigns to it."""
     histogram = torch.zeros(task.old_outputs * _BINS, dtype=torch.int64, device=task.device)
-    for step in task.each_image():
+    for step in task.each_image(task.images):
         guess, doubt = _guess(step.teacher_log_probs)
         cells = guess * _BINS + (doubt * _BINS).long().clamp(0, _BINS - 1)
         histogram += torch.bincount(cells[step.labels == VOID], minlength=len(histogram))

@@ -1,0 +1,12 @@
+# 14 classes, then one at a time. A task has every frame that shows one of its classes.
+# Give it after a method from class_inc/.
+scenario:
+  split: overlapped
+  tasks:
+    - classes: [road, sidewalk, building, wall, fence, pole, traffic light, traffic sign,
+                vegetation, terrain, sky, person, rider, car]
+    - classes: [truck]
+    - classes: [bus]
+    - classes: [train]
+    - classes: [motorcycle]
+    - classes: [bicycle]

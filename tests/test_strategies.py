@@ -1,0 +1,240 @@
+import copy
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+from cisseg import load_config
+from cisseg.classes import VOID
+from cisseg.engine.step import Stepper
+from cisseg.errors import CissegError
+from cisseg.models import DeepLabV3, ERFNet, normalize
+from cisseg.strategies import CIL, FE, FT, PLOP, LwF, MiB, Mosaic, Replay, Strategy
+from cisseg.strategies.buffer import balanced_choice
+from helpers import METHODS, assert_same_weights, batches, setup_for, trainer
+from plugins import Tiny
+
+
+def one_graph(function):
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, backend="eager")
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("setting", "model"),
+    [(s, m) for s in ("classes", "domains") for m in ("erfnet", "deeplabv3")] + [("mixed", "erfnet")],
+)
+def test_three_tasks_train_and_each_loss_is_one_graph(method, setting, model, request, monkeypatch):
+    scenario, run, traced = request.getfixturevalue(setting), Stepper.run, []
+
+    def trace_then_run(stepper, number):
+        if stepper.setup.index == 2 and not traced:
+            stepper.feed.load(number)
+            batch, objective = one_graph(stepper.batch)(), stepper._objective
+            step = objective.step(batch.images, batch.labels, stepper._replayed)
+            competing = stepper.competing_outputs()
+            traced.append(one_graph(objective.losses)(step, competing))
+            torch.testing.assert_close(traced[0], objective.losses(step, competing))
+        return run(stepper, number)
+
+    monkeypatch.setattr(Stepper, "run", trace_then_run)
+    architecture = ERFNet() if model == "erfnet" else DeepLabV3()
+    strategies = [
+        dataclasses.replace(s, max_images=1) if hasattr(s, "max_images") else s for s in METHODS[method]
+    ]
+    results = trainer(scenario, strategies, architecture, epochs=1, batch_size=8, lr=1e-4).fit()
+    assert results.tasks == [task.name for task in scenario.tasks]
+    assert 0 <= results.miou() <= 100
+    assert traced[0]["ce"] > 0
+    assert all(value.isfinite() for value in traced[0].values())
+
+
+@pytest.mark.parametrize(
+    ("method", "model"),
+    [*((method, Tiny()) for method in METHODS), ("cil", ERFNet()), ("ft", DeepLabV3())],
+    ids=lambda value: value if isinstance(value, str) else type(value).__name__,
+)
+def test_the_whole_step_is_one_graph(classes, method, model):
+    stepper = Stepper(setup_for(classes, METHODS[method], model=model))
+    stepper.feed.load(0)
+    terms = []
+    for losses in (one_graph(stepper.losses), stepper.losses):
+        torch.manual_seed(0)
+        terms.append(losses())
+    torch.testing.assert_close(*terms)
+
+
+@pytest.mark.parametrize("model", [Tiny(), ERFNet()], ids=["tiny", "erfnet"])
+def test_fe_keeps_earlier_subsets_to_the_last_digit(classes, model):
+    stages = trainer(classes, [FE()], model).fit().stages
+    first, second, third = (stage["val"]["cityscapes"]["subsets"] for stage in stages)
+    assert first["S1"] == second["S1"] == third["S1"]
+    assert second["S2"] == third["S2"]
+
+
+@pytest.mark.parametrize(
+    ("method", "frozen"),
+    [
+        ("fe", ("encoder.", "decoders.0.")),
+        *((name, ("encoder.1.", "decoders.0.")) for name in ("ft", "l2", "ewc", "mas")),
+        ("replay", ("decoders.0.",)),
+        ("cil", ()),
+    ],
+)
+def test_what_is_frozen_does_not_move_and_all_else_does(classes, method, frozen):
+    setup = setup_for(classes, METHODS[method], weight_decay=0.1)
+    before, teacher = copy.deepcopy(setup.model.state_dict()), copy.deepcopy(setup.teacher)
+    stepper = Stepper(setup)
+    for step in range(3):
+        stepper.run(step)
+    still = [name for name, value in setup.model.state_dict().items() if torch.equal(value, before[name])]
+    assert still == [name for name in before if name.startswith(frozen)]
+    if teacher:
+        assert_same_weights(teacher, setup.teacher)
+
+
+def test_fe_trains_the_whole_decoder_on_a_new_domain(domains):
+    setup = setup_for(domains, [FE()])
+    assert len(setup.model.decoders) == 1
+    assert all(w.requires_grad == name.startswith("decoders") for name, w in setup.model.named_parameters())
+
+
+def test_ft_trains_at_a_fortieth_after_the_first_task(classes):
+    first, second = (Stepper(setup_for(classes, [FT()], index, lr=4e-4)) for index in (0, 1))
+    assert first.learning_rate(0) == pytest.approx(4e-4)
+    assert second.learning_rate(0) == pytest.approx(1e-5)
+    assert second.learning_rate(1) == pytest.approx(1e-5 * (1 - 1 / second.steps) ** 0.9)
+
+
+def test_the_teacher_is_the_previous_network_in_eval_mode(classes, tmp_path):
+    from cisseg import load_model
+
+    seen = []
+
+    class Watch(Strategy):
+        def losses(self, step):
+            seen.append((step.images, step.teacher_logits))
+            return {}
+
+    watched = trainer(classes, [CIL(), Watch()], out=tmp_path, precision="fp32")
+    results = watched.fit()
+    images, logits = seen[-1]
+    torch.testing.assert_close(logits, load_model(results, "S2", "cpu").network(images)[0])
+
+
+@pytest.mark.parametrize("strategies", [[Replay(size=5)], [CIL(), Replay(size=5)]], ids=["alone", "cil"])
+def test_half_of_a_replay_batch_is_stored_images_with_their_own_labels(classes, strategies):
+    setup = setup_for(classes, strategies, index=2, batch_size=6)
+    assert setup.steps == 2 * len(classes.tasks[2].train) // 3
+    owners = []
+    for batch in batches(setup, 10):
+        assert batch.stored == 3
+        for row, labels in enumerate(batch.labels):
+            named = {setup.outputs[label] for label in labels.unique().tolist() if label != VOID}
+            candidates = [2] if row < 3 else [0, 1]
+            owners += [i for i in candidates if named and named <= set(classes.tasks[i].classes)]
+            assert any(named <= set(classes.tasks[i].classes) for i in candidates)
+    assert set(owners) == {0, 1, 2}
+
+
+def test_with_a_decoder_per_task_each_row_has_its_own_tasks_softmax(classes):
+    setup = setup_for(classes, [Replay(size=4)], model=Tiny(dropout=0), precision="fp32")
+    stepper = Stepper(setup)
+    stepper.feed.load(0)
+    batch = stepper.batch()
+    logits = setup.model(batch.images)[0]
+    total = sum(
+        torch.nn.functional.cross_entropy(logits[rows, outputs], (batch.labels[rows] - outputs.start), ignore_index=VOID - outputs.start, reduction="sum")
+        for rows, outputs in ((slice(2), slice(7, 12)), (slice(2, 4), slice(0, 7)))
+    )
+    torch.testing.assert_close(stepper.losses()["ce"], total / (batch.labels != VOID).sum())
+
+
+@pytest.mark.parametrize("selection", ["random", "balanced"])
+@pytest.mark.parametrize(("size", "shares"), [(1, [1, 0, 0]), (5, [2, 2, 1]), (6, [2, 2, 2])])
+def test_the_buffer_is_shared_evenly_and_only_shrinks(classes, selection, size, shares):
+    strategy, before = Replay(size=size, selection=selection), set()
+    for index in range(3):
+        strategy.end_task(setup_for(classes, [], index).context())
+        now = {tuple(handle) for handle in strategy.state["buffer"].tolist()}
+        assert len(now) == len(strategy.state["buffer"]) == size
+        assert {handle for handle in now if handle[0] < index} <= before
+        before = now
+    assert [sum(task == index for task, _ in now) for index in range(3)] == shares
+
+
+def test_a_buffer_larger_than_the_data_keeps_all_of_it(classes):
+    stored = setup_for(classes, [Replay(size=1000)], index=2).stored
+    assert sorted(stored.ids) == sorted(classes.tasks[0].train.ids + classes.tasks[1].train.ids)
+
+
+def test_balanced_choice_by_hand():
+    counts = np.array([[90, 0, 0], [50, 5, 0], [10, 0, 1], [80, 9, 0], [0, 0, 0]])
+    assert balanced_choice(counts, 5) == [2, 3, 1, 0, 4]
+
+
+@pytest.mark.parametrize("model", [Tiny(), ERFNet(), DeepLabV3()], ids=lambda m: type(m).__name__)
+def test_mibs_initialisation_leaves_old_probabilities_unchanged(classes, model):
+    setup = setup_for(classes, [MiB()], model=model, precision="fp32")
+    images = torch.randn(1, 3, 16, 32)
+    old, new = (network.eval()(images)[0].softmax(1) for network in (setup.teacher, setup.model))
+    torch.testing.assert_close(new[:, 1:8], old[:, 1:])
+    for output in (0, *range(8, 13)):
+        torch.testing.assert_close(new[:, output], old[:, 0] / 6)
+
+
+def test_plops_thresholds_are_each_classs_median_entropy(classes):
+    setup = setup_for(classes, [PLOP()], precision="fp32")
+    doubts = []
+    for image, labels in setup.task.train:
+        q = setup.teacher(normalize(torch.from_numpy(image)[None]))[0][0].softmax(0)
+        doubts.append(q.flatten(1)[:, labels.flatten() == VOID])
+    q = torch.cat(doubts, 1)
+    entropies = -(q * q.log()).sum(0) / np.log(8)
+    assert len(q.argmax(0).unique()) > 1
+    for output in q.argmax(0).unique():
+        median = entropies[q.argmax(0) == output].median()
+        assert setup.strategies[0]._thresholds[output] == pytest.approx(median.item(), abs=3e-4)
+
+
+def test_mosaic_pastes_rare_stored_objects_with_their_pixels(classes):
+    plain, pasted = (
+        setup_for(classes, [Mosaic(size=4, paste=paste, rare=0.2, jitter=0)], index=2) for paste in (0, 1)
+    )
+    assert pasted.steps == setup_for(classes, [CIL()], index=2).steps
+    shares = pasted.strategies[0].state["shares"]
+    count = 0
+    for before, after in zip(batches(plain, 8), batches(pasted, 8), strict=True):
+        changed = before.labels != after.labels
+        count += changed.sum()
+        assert not changed[-after.stored :].any()
+        assert all(0 < shares[pasted.outputs[label]] < 0.2 for label in after.labels[changed].unique())
+        assert torch.equal(before.images.movedim(1, -1)[~changed], after.images.movedim(1, -1)[~changed])
+        donor = set(after.images[-1, 0].flatten().tolist())
+        assert set(after.images[:, 0][changed].tolist()) <= donor
+    assert count > 50
+
+
+@pytest.mark.parametrize("method", ["ft", "cil", "replay", "mib", "plop", "mosaic"])
+def test_tasks_of_one_class_train_and_score(data, method):
+    scenario = load_config("class_inc/cil", "protocols/14-1_overlapped").scenario.build(data)
+    setup = setup_for(scenario, METHODS[method])
+    Stepper(setup).run(0)
+    assert setup.model.decoders[-1][-1].bias.grad[-1] != 0
+    results = trainer(scenario, METHODS[method]).fit()
+    assert results.miou("S2") == results.class_iou()[14] < 100
+    assert list(results.stages[-1]["val"]["cityscapes"]["subsets"]) == ["S1"]
+    assert "old" in str(results)
+
+
+def test_impossible_combinations_are_refused(classes):
+    with pytest.raises(CissegError, match="replace the cross-entropy"):
+        trainer(classes, [MiB(), PLOP()]).fit()
+    with pytest.raises(CissegError, match="Two of the strategies replay"):
+        trainer(classes, [Replay(), Mosaic()]).fit()
+    with pytest.raises(CissegError, match=r"needs model\.heads=shared"):
+        trainer(classes, [MiB()], Tiny(heads="per_task"))
+    with pytest.raises(CissegError, match="at least 2"):
+        trainer(classes, [LwF(), Replay()], batch_size=1).fit()
