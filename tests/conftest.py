@@ -9,13 +9,13 @@ os.environ["PYTHONPATH"] = str(Path(__file__).parent)
 import numpy as np
 import pytest
 import torch
+from helpers import ROOT, TINY, save
 
 from cisseg import load_config
 from cisseg.classes import LABEL_IDS
 from cisseg.cli import main
 from cisseg.data import ACDC, Cityscapes, ScenarioPlan
 from cisseg.demo.streets import street_scene, write_dataset
-from helpers import ROOT, TINY, save
 
 REAL_DATA = Path(os.environ.get("CISSEG_TEST_ARCHIVES", ROOT.parent / "shared" / "data"))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from plugins import Tiny
 
 from cisseg import Recipe, Trainer
 from cisseg.engine.hardware import Hardware
@@ -16,7 +17,6 @@ from cisseg.engine.task_setup import TaskSetup
 from cisseg.models import Segmenter
 from cisseg.strategies import CIL, EWC, FE, FT, L2, MAS, PLOP, CILReplay, LwF, MiB, Mosaic, Replay
 from cisseg.strategies.combinations import preferred_heads
-from plugins import Tiny
 
 ROOT = Path(__file__).parent.parent
 
@@ -46,7 +46,9 @@ def recipe(**changes):
 
 def trainer(scenario, strategies=(), model=None, out=None, seed=0, device="cpu", **changes):
     model = model or Tiny()
-    return Trainer(model, scenario, strategies, recipe(**changes), out=out, seed=seed, device=device)
+    return Trainer(
+        model, scenario, strategies, recipe(**changes), out=out, seed=seed, device=device
+    )
 
 
 def setup_for(scenario, strategies, index=1, model=None, device="cpu", **changes):

@@ -30,10 +30,18 @@ def make_step(seed, unlabelled=0.5, size=(4, 8), spread=3):
     labels = torch.randint(OLD, ALL, (2, *size))
     labels[torch.rand(labels.shape) < unlabelled] = VOID
     return Step(
-        model=None, images=None, labels=labels, replayed=torch.tensor([False, True]).view(2, 1, 1),
-        logits=logits, log_probs=logits.log_softmax(1), features=[torch.randn(2, 2, *size)],
-        teacher_logits=teacher, teacher_log_probs=teacher.log_softmax(1),
-        teacher_features=[torch.randn(2, 2, *size)], mean=losses.masked_mean, class_weights=None,
+        model=None,
+        images=None,
+        labels=labels,
+        replayed=torch.tensor([False, True]).view(2, 1, 1),
+        logits=logits,
+        log_probs=logits.log_softmax(1),
+        features=[torch.randn(2, 2, *size)],
+        teacher_logits=teacher,
+        teacher_log_probs=teacher.log_softmax(1),
+        teacher_features=[torch.randn(2, 2, *size)],
+        mean=losses.masked_mean,
+        class_weights=None,
     )
 
 
@@ -59,9 +67,15 @@ def literal_pod(a, b):
         total, (height, width) = 0, student.shape[1:]
         for s in (1, 2, 4):
             for i, j in itertools.product(range(s), repeat=2):
-                tile = (..., slice(i * height // s, (i + 1) * height // s), slice(j * width // s, (j + 1) * width // s))
+                tile = (
+                    ...,
+                    slice(i * height // s, (i + 1) * height // s),
+                    slice(j * width // s, (j + 1) * width // s),
+                )
                 for axis in (1, 2):
-                    total += ((student[tile].mean(axis) - teacher[tile].mean(axis)) ** 2).sum().item()
+                    total += (
+                        ((student[tile].mean(axis) - teacher[tile].mean(axis)) ** 2).sum().item()
+                    )
         distances.append(math.sqrt(total))
     return distances
 

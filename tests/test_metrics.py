@@ -7,6 +7,8 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from helpers import TINY, save, setup_for
+from plugins import Tiny
 
 from cisseg import load_config, load_model
 from cisseg.classes import LABEL_IDS
@@ -15,8 +17,6 @@ from cisseg.engine.evaluate import Predictor, stopping_score
 from cisseg.engine.hardware import Hardware
 from cisseg.metrics import class_iou, miou
 from cisseg.models import BACKGROUND, Segmenter
-from helpers import TINY, save, setup_for
-from plugins import Tiny
 
 
 @pytest.fixture
@@ -58,7 +58,10 @@ def test_counting_equals_the_official_evaluator(seed, data, tmp_path, official):
     predictor = Predictor(network, Hardware.choose("cpu", "fp32"))
     label_ids = np.array(list(LABEL_IDS.values()), np.uint8)
     for id, (image, _) in zip(images.ids, images, strict=True):
-        save(tmp_path / f"out/{id}.png", label_ids[predictor.predict(torch.from_numpy(image)[None])[0]])
+        save(
+            tmp_path / f"out/{id}.png",
+            label_ids[predictor.predict(torch.from_numpy(image)[None])[0]],
+        )
     confusion = predictor.count(images, [predictor.learned])[0][:19]
     assert np.isnan(class_iou(confusion)).any()
     assert ((confusion.sum(1) == 0) & (confusion.sum(0) > 0)).any()
@@ -66,9 +69,22 @@ def test_counting_equals_the_official_evaluator(seed, data, tmp_path, official):
 
 
 @pytest.mark.parametrize("model", ["erfnet", "plugins:Tiny"])
-def test_the_official_evaluator_gives_evals_score_for_predicts_files(model, data, tmp_path, cli, official):
+def test_the_official_evaluator_gives_evals_score_for_predicts_files(
+    model, data, tmp_path, cli, official
+):
     run, masks = tmp_path / "run", tmp_path / "masks"
-    cli("train", "--config", "class_inc/cil", "--data", data, "--out", run, *TINY, f"model.name={model}", "train.epochs=10")
+    cli(
+        "train",
+        "--config",
+        "class_inc/cil",
+        "--data",
+        data,
+        "--out",
+        run,
+        *TINY,
+        f"model.name={model}",
+        "train.epochs=10",
+    )
     cli("predict", run, data / "cityscapes/leftImg8bit/val", "--out", masks, "--format", "labelids")
     ours = json.loads(cli("eval", run, "--format", "json"))[-1]
     assert (ours["after"], ours["on"]) == ("S3", "all")
@@ -106,4 +122,6 @@ def test_one_class_is_not_rewarded_for_claiming_every_pixel(classes):
     setup.model.decoders[0][-1].bias.data[setup.model.classes.index(car)] = 1000
     task = Task("car", (car,), setup.task.train, setup.task.train)
     share = np.mean([labels == car for _, labels in task.holdout])
-    assert stopping_score(Predictor(setup.model, setup.hardware), task) == pytest.approx(100 * share)
+    assert stopping_score(Predictor(setup.model, setup.hardware), task) == pytest.approx(
+        100 * share
+    )

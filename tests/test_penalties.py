@@ -5,14 +5,14 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from helpers import assert_same_weights, setup_for
+from plugins import Tiny
 from torch import nn
 
 from cisseg.classes import VOID
 from cisseg.engine.step import Stepper
 from cisseg.models import Model, normalize
 from cisseg.strategies import EWC, L2, MAS
-from helpers import assert_same_weights, setup_for
-from plugins import Tiny
 
 
 class OnlyBias(Model):
@@ -39,7 +39,9 @@ def literal(kind, setup):
         if kind is EWC:
             table = torch.full((256,), VOID)
             table[network.classes] = torch.arange(len(network.classes))
-            F.cross_entropy(logits, table[torch.from_numpy(labels).long()][None], ignore_index=VOID).backward()
+            F.cross_entropy(
+                logits, table[torch.from_numpy(labels).long()][None], ignore_index=VOID
+            ).backward()
         else:
             (logits.norm(dim=1) ** 2).mean().backward()
         for name, weight in network.named_parameters():
@@ -71,7 +73,9 @@ def test_importances_sum_over_tasks(domains, kind):
     strategy = kind()
     importances(strategy, first)
     a, b = literal(kind, first), literal(kind, second)
-    torch.testing.assert_close(importances(strategy, second), {name: a[name] + b[name] for name in a})
+    torch.testing.assert_close(
+        importances(strategy, second), {name: a[name] + b[name] for name in a}
+    )
 
 
 @pytest.mark.parametrize("kind", [L2, EWC, MAS])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from helpers import METHODS, assert_same_weights, batches, save, setup_for, trainer
 from PIL import Image
 
 from cisseg import load_config
@@ -16,7 +17,6 @@ from cisseg.engine import trainer as trainer_module
 from cisseg.engine.step import Stepper
 from cisseg.models import normalize
 from cisseg.strategies import CIL, EWC, Replay
-from helpers import METHODS, assert_same_weights, batches, save, setup_for, trainer
 
 
 @pytest.mark.parametrize("index", range(3))
@@ -56,7 +56,10 @@ def test_training_reads_no_validation_or_holdout_image(classes, method, monkeypa
         return call
 
     monkeypatch.setattr(DecodedSplit, "read", spy)
-    for owner, name in ((trainer_module.Trainer, "_score"), (trainer_module.TaskLoop, "_score_holdout")):
+    for owner, name in (
+        (trainer_module.Trainer, "_score"),
+        (trainer_module.TaskLoop, "_score_holdout"),
+    ):
         monkeypatch.setattr(owner, name, unwatched(getattr(owner, name)))
     # Resident, so that no thread reads ahead while the spy looks away.
     trainer(classes, METHODS[method], data_on_device=True).fit()
@@ -74,14 +77,18 @@ def test_other_validation_data_and_withheld_labels_change_no_weight(classes, dat
         save(path, np.where(labels == 7, 23, labels))  # S3 does not label road or sky.
     changed = load_config("class_inc/cil").scenario.build(tmp_path)
     strategies = [CIL(), EWC(), Replay(size=4, selection="balanced")]
-    first, second = (trainer(s, strategies, holdout_every=1, class_weights=1.02) for s in (classes, changed))
+    first, second = (
+        trainer(s, strategies, holdout_every=1, class_weights=1.02) for s in (classes, changed)
+    )
     assert first.fit().stages[-1]["val"] != second.fit().stages[-1]["val"]
     assert_same_weights(first.network, second.network)
 
 
 def test_joint_training_has_all_labels_the_same_holdout_and_enough_steps(classes):
     joint = classes.joint()
-    assert sorted(joint.tasks[0].train.ids) == sorted(id for t in classes.tasks for id in t.train.ids)
+    assert sorted(joint.tasks[0].train.ids) == sorted(
+        id for t in classes.tasks for id in t.train.ids
+    )
     assert joint.tasks[0].holdout.ids == classes.holdout["cityscapes"].ids
     assert joint.tasks[0].classes == tuple(range(19))
     for epochs in (1, 3):
@@ -91,7 +98,11 @@ def test_joint_training_has_all_labels_the_same_holdout_and_enough_steps(classes
 
 def test_the_split_does_not_depend_on_the_runs_seed(data, cli):
     def listing(*overrides):
-        return json.loads(cli("split", "--config", "class_inc/cil", "--data", data, "--format", "json", *overrides))
+        return json.loads(
+            cli(
+                "split", "--config", "class_inc/cil", "--data", data, "--format", "json", *overrides
+            )
+        )
 
     assert listing() == listing("seed=5") != listing("scenario.split_seed=5")
     assert listing()["S2"]["classes"] == ["truck", "bus", "train", "motorcycle", "bicycle"]
@@ -111,9 +122,14 @@ def test_augmentation_equals_crop_resize_and_flip(domains, resident, crop):
             for part in setup.task.train[index]
         )
         image = F.interpolate(normalize(image[None]), crop, mode="bilinear")[0]
-        ys, xs = ((2 * torch.arange(new) + 1) * old // (2 * new) for new, old in zip(crop, labels.shape, strict=True))
+        ys, xs = (
+            (2 * torch.arange(new) + 1) * old // (2 * new)
+            for new, old in zip(crop, labels.shape, strict=True)
+        )
         labels = labels[ys][:, xs].long()
-        torch.testing.assert_close(batch.images[row], image.flip(-1) if flip else image, atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            batch.images[row], image.flip(-1) if flip else image, atol=1e-4, rtol=0
+        )
         assert torch.equal(batch.labels[row], labels.flip(-1) if flip else labels)
     stepper.close()
 

@@ -66,7 +66,9 @@ def test_other_protocols_leave_no_task_empty(cityscapes):
 @pytest.mark.real_data
 def test_the_same_rule_on_bdd100k(real, cli):
     configs = ["--config", "class_inc/cil", "--config", "benchmarks/bdd_quick"]
-    listing = json.loads(cli("split", *configs, "--data", real("bdd100k-small"), "--format", "json"))
+    listing = json.loads(
+        cli("split", *configs, "--data", real("bdd100k-small"), "--format", "json")
+    )
     assert [len(listing[name]["images"]) for name in ("S1", "S2", "S3")] == [2016, 2967, 2017]
 
 

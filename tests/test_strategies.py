@@ -4,6 +4,8 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
+from helpers import METHODS, assert_same_weights, batches, setup_for, trainer
+from plugins import Tiny
 
 from cisseg import load_config
 from cisseg.classes import VOID
@@ -12,8 +14,6 @@ from cisseg.errors import CissegError
 from cisseg.models import DeepLabV3, ERFNet, normalize
 from cisseg.strategies import CIL, FE, FT, PLOP, LwF, MiB, Mosaic, Replay, Strategy
 from cisseg.strategies.buffer import balanced_choice
-from helpers import METHODS, assert_same_weights, batches, setup_for, trainer
-from plugins import Tiny
 
 
 def one_graph(function):
@@ -24,7 +24,8 @@ def one_graph(function):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     ("setting", "model"),
-    [(s, m) for s in ("classes", "domains") for m in ("erfnet", "deeplabv3")] + [("mixed", "erfnet")],
+    [(s, m) for s in ("classes", "domains") for m in ("erfnet", "deeplabv3")]
+    + [("mixed", "erfnet")],
 )
 def test_three_tasks_train_and_each_loss_is_one_graph(method, setting, model, request, monkeypatch):
     scenario, run, traced = request.getfixturevalue(setting), Stepper.run, []
@@ -42,7 +43,8 @@ def test_three_tasks_train_and_each_loss_is_one_graph(method, setting, model, re
     monkeypatch.setattr(Stepper, "run", trace_then_run)
     architecture = ERFNet() if model == "erfnet" else DeepLabV3()
     strategies = [
-        dataclasses.replace(s, max_images=1) if hasattr(s, "max_images") else s for s in METHODS[method]
+        dataclasses.replace(s, max_images=1) if hasattr(s, "max_images") else s
+        for s in METHODS[method]
     ]
     results = trainer(scenario, strategies, architecture, epochs=1, batch_size=8, lr=1e-4).fit()
     assert results.tasks == [task.name for task in scenario.tasks]
@@ -89,7 +91,9 @@ def test_what_is_frozen_does_not_move_and_all_else_does(classes, method, frozen)
     stepper = Stepper(setup)
     for step in range(3):
         stepper.run(step)
-    still = [name for name, value in setup.model.state_dict().items() if torch.equal(value, before[name])]
+    still = [
+        name for name, value in setup.model.state_dict().items() if torch.equal(value, before[name])
+    ]
     assert still == [name for name in before if name.startswith(frozen)]
     if teacher:
         assert_same_weights(teacher, setup.teacher)
@@ -98,7 +102,9 @@ def test_what_is_frozen_does_not_move_and_all_else_does(classes, method, frozen)
 def test_fe_trains_the_whole_decoder_on_a_new_domain(domains):
     setup = setup_for(domains, [FE()])
     assert len(setup.model.decoders) == 1
-    assert all(w.requires_grad == name.startswith("decoders") for name, w in setup.model.named_parameters())
+    assert all(
+        w.requires_grad == name.startswith("decoders") for name, w in setup.model.named_parameters()
+    )
 
 
 def test_ft_trains_at_a_fortieth_after_the_first_task(classes):
@@ -124,7 +130,9 @@ def test_the_teacher_is_the_previous_network_in_eval_mode(classes, tmp_path):
     torch.testing.assert_close(logits, load_model(results, "S2", "cpu").network(images)[0])
 
 
-@pytest.mark.parametrize("strategies", [[Replay(size=5)], [CIL(), Replay(size=5)]], ids=["alone", "cil"])
+@pytest.mark.parametrize(
+    "strategies", [[Replay(size=5)], [CIL(), Replay(size=5)]], ids=["alone", "cil"]
+)
 def test_half_of_a_replay_batch_is_stored_images_with_their_own_labels(classes, strategies):
     setup = setup_for(classes, strategies, index=2, batch_size=6)
     assert setup.steps == 2 * len(classes.tasks[2].train) // 3
@@ -146,7 +154,12 @@ def test_with_a_decoder_per_task_each_row_has_its_own_tasks_softmax(classes):
     batch = stepper.batch()
     logits = setup.model(batch.images)[0]
     total = sum(
-        torch.nn.functional.cross_entropy(logits[rows, outputs], (batch.labels[rows] - outputs.start), ignore_index=VOID - outputs.start, reduction="sum")
+        torch.nn.functional.cross_entropy(
+            logits[rows, outputs],
+            (batch.labels[rows] - outputs.start),
+            ignore_index=VOID - outputs.start,
+            reduction="sum",
+        )
         for rows, outputs in ((slice(2), slice(7, 12)), (slice(2, 4), slice(0, 7)))
     )
     torch.testing.assert_close(stepper.losses()["ce"], total / (batch.labels != VOID).sum())
@@ -201,7 +214,8 @@ def test_plops_thresholds_are_each_classs_median_entropy(classes):
 
 def test_mosaic_pastes_rare_stored_objects_with_their_pixels(classes):
     plain, pasted = (
-        setup_for(classes, [Mosaic(size=4, paste=paste, rare=0.2, jitter=0)], index=2) for paste in (0, 1)
+        setup_for(classes, [Mosaic(size=4, paste=paste, rare=0.2, jitter=0)], index=2)
+        for paste in (0, 1)
     )
     assert pasted.steps == setup_for(classes, [CIL()], index=2).steps
     shares = pasted.strategies[0].state["shares"]
@@ -210,8 +224,12 @@ def test_mosaic_pastes_rare_stored_objects_with_their_pixels(classes):
         changed = before.labels != after.labels
         count += changed.sum()
         assert not changed[-after.stored :].any()
-        assert all(0 < shares[pasted.outputs[label]] < 0.2 for label in after.labels[changed].unique())
-        assert torch.equal(before.images.movedim(1, -1)[~changed], after.images.movedim(1, -1)[~changed])
+        assert all(
+            0 < shares[pasted.outputs[label]] < 0.2 for label in after.labels[changed].unique()
+        )
+        assert torch.equal(
+            before.images.movedim(1, -1)[~changed], after.images.movedim(1, -1)[~changed]
+        )
         donor = set(after.images[-1, 0].flatten().tolist())
         assert set(after.images[:, 0][changed].tolist()) <= donor
     assert count > 50

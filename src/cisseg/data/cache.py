@@ -53,9 +53,6 @@ class DecodedSplit:
         if self.left_out:
             log.warning("%s: left out %s", self.name, describe_left_out(self.left_out, 20))
 
-    def image_path(self, row: int) -> Path:
-        return self._files[self.ids[row]][0]
-
     def read(self, row: int) -> Pixels:
         """Height × width × (red, green, blue, label). Read-only."""
         if self._pixels is None:

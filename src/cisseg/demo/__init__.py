@@ -19,7 +19,9 @@ _NOTE = "The streets are generated: these scores say nothing about real data."
 def run_demo(out: Path, overrides: Sequence[str] = ()) -> str:
     """Train FT, CIL and joint training under `out`, and return the summary."""
     methods = ("ft", "cil", "joint")
-    configs = [load_config(f"class_inc/{m}", "benchmarks/demo", overrides=overrides) for m in methods]
+    configs = [
+        load_config(f"class_inc/{m}", "benchmarks/demo", overrides=overrides) for m in methods
+    ]
     log.info("Generating street scenes in %s", out / "data")
     write_dataset(out / "data" / "cityscapes", {"train": 330, "val": 40})
     runs = []

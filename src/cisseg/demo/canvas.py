@@ -29,7 +29,9 @@ class Canvas:
         """A rectangle that stands on (x, y), centred on x."""
         self._paint("rectangle", name, color, [x - width / 2, y - height, x + width / 2, y])
 
-    def oval(self, name: str, color: Color, x: float, y: float, width: float, height: float) -> None:
+    def oval(
+        self, name: str, color: Color, x: float, y: float, width: float, height: float
+    ) -> None:
         self._paint("ellipse", name, color, [x - width / 2, y - height, x + width / 2, y])
 
     def _paint(self, shape: str, name: str, color: Color, coordinates: Sequence[float]) -> None:

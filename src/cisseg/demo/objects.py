@@ -6,7 +6,9 @@ from cisseg.demo.canvas import Canvas
 _GLASS, _TYRE, _SKIN, _LAMP = (45, 60, 75), (20, 20, 22), (225, 175, 140), (255, 70, 50)
 
 
-def _vehicle(canvas: Canvas, name: str, color: Color, x: float, y: float, w: float, h: float) -> None:
+def _vehicle(
+    canvas: Canvas, name: str, color: Color, x: float, y: float, w: float, h: float
+) -> None:
     for side in (-0.36, 0.36):
         canvas.box(name, _TYRE, x + side * w, y, 0.2 * w, 0.2 * w)
     canvas.box(name, color, x, y - 0.08 * w, w, h)
@@ -73,7 +75,9 @@ def tree(canvas: Canvas, x: float, y: float, m: float) -> None:
     canvas.box("vegetation", (75, 60, 35), x, y, 0.35 * m, 2.5 * m)
     for _ in range(7):
         across, up = canvas.rng.normal(0, 0.5), canvas.rng.uniform(1.8, 3.4)
-        canvas.oval("vegetation", canvas.vary((50, 110, 45)), x + across * m, y - up * m, 1.7 * m, 1.6 * m)
+        canvas.oval(
+            "vegetation", canvas.vary((50, 110, 45)), x + across * m, y - up * m, 1.7 * m, 1.6 * m
+        )
 
 
 def _pole(canvas: Canvas, x: float, y: float, m: float) -> None:

@@ -32,16 +32,29 @@ class _Street:
         return self.centre + right * metre, self.horizon + (_CAMERA_HEIGHT - up) * metre
 
     def strip(
-        self, name: str, color: Color, right: tuple[float, float], up: tuple[float, float],
+        self,
+        name: str,
+        color: Color,
+        right: tuple[float, float],
+        up: tuple[float, float],
         ahead: tuple[float, float] = (_NEAR, _FAR),
     ) -> None:
         """A flat or upright band that runs along the street."""
         corners = [(0, 0), (1, 0), (1, 1), (0, 1)]
-        self.canvas.polygon(name, color, *(self.project(right[i], up[i], ahead[j]) for i, j in corners))
+        self.canvas.polygon(
+            name, color, *(self.project(right[i], up[i], ahead[j]) for i, j in corners)
+        )
 
     def ground(self) -> None:
         canvas, middle = self.canvas, self.canvas.width / 2
-        canvas.box("terrain", canvas.vary((135, 175, 85)), middle, canvas.height, canvas.width, canvas.height)
+        canvas.box(
+            "terrain",
+            canvas.vary((135, 175, 85)),
+            middle,
+            canvas.height,
+            canvas.width,
+            canvas.height,
+        )
         sky = np.array(canvas.vary((170, 205, 240), (200, 215, 232)))
         for band in range(8):
             red, green, blue = (sky - band * np.array([6, 4, 1])).tolist()
@@ -61,7 +74,13 @@ class _Street:
             self.strip("building", color, (front, front), (0, height), (near, far))
             for ahead in np.arange(near + 0.6, far - 1.4, 2.2):
                 for up in np.arange(1.6, height - 1.4, 2):
-                    self.strip("building", (110, 120, 135), (front, front), (up, up + 1), (ahead, ahead + 1))
+                    self.strip(
+                        "building",
+                        (110, 120, 135),
+                        (front, front),
+                        (up, up + 1),
+                        (ahead, ahead + 1),
+                    )
             far = near
         border, ahead = side * (self.kerb + 2.8), (self.rng.uniform(4, 8), self.rng.uniform(16, 30))
         kind = self.rng.random()
@@ -75,7 +94,9 @@ class _Street:
     def populate(self) -> None:
         rng, placed = self.rng, []
 
-        def place(thing: Thing, chance: float, right: float, nearest: float, farthest: float) -> None:
+        def place(
+            thing: Thing, chance: float, right: float, nearest: float, farthest: float
+        ) -> None:
             if rng.random() < chance:
                 placed.append((rng.uniform(nearest, farthest), right, thing))
 

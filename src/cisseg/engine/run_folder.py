@@ -51,11 +51,12 @@ class RunFolder:
         if self.files.record.exists():
             stored = read_json(self.files.record)
             refuse_other_settings(folder, stored, record)
-            known = stored["environments"]
-            environments = known + [e for e in record["environments"] if e not in known]
             if self.files.results.exists() and read_json(self.files.results)["finished"]:
-                environments = known
-            record = record | {"environments": environments}
+                return stored
+            known = stored["environments"]
+            record = record | {
+                "environments": known + [e for e in record["environments"] if e not in known]
+            }
         write_json(self.files.record, record, indent=1)
         return record
 

@@ -12,9 +12,11 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from cisseg.errors import CissegError
 from cisseg.models.model import Model
 
 _EPS = 1e-3
+_CONV_BEFORE = {"bn": "conv", "bn1": "conv1x3_1", "bn2": "conv1x3_2"}
 
 
 class Down(nn.Module):
@@ -122,11 +124,14 @@ class ERFNet(Model):
 
     def adapt_pretrained(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         weights = {name.rpartition("encoder.")[2]: value for name, value in weights.items()}
-        for conv, norm in (("conv", "bn"), ("conv1x3_1", "bn1"), ("conv1x3_2", "bn2")):
-            for name in [name for name in weights if name.endswith(f".{conv}.bias")]:
-                # Moving a bias into the running mean leaves the function as it was.
-                bias = weights.pop(name)
-                mean = name.replace(f".{conv}.bias", f".{norm}.running_mean")
-                if mean in weights:
-                    weights[mean] = weights[mean] - F.pad(bias, (0, len(weights[mean]) - len(bias)))
+        for mean in [name for name in weights if name.endswith(".running_mean")]:
+            layer, norm, _ = mean.rsplit(".", 2)
+            if norm not in _CONV_BEFORE:
+                continue
+            name = f"{layer}.{_CONV_BEFORE[norm]}.bias"
+            if name not in weights:
+                raise CissegError(f"{self.pretrained} is not ERFNet's encoder: it lacks {name}.")
+            # Moving a bias into the running mean leaves the function as it was.
+            bias = weights.pop(name)
+            weights[mean] = weights[mean] - F.pad(bias, (0, len(weights[mean]) - len(bias)))
         return weights

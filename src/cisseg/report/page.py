@@ -39,7 +39,9 @@ def write_report(runs: Sequence[Results], out: Path, split: str = "val", note: s
         raise CissegError(f"--out must name an .html file, and {out} does not.")
     comparison = compare(runs, split=split, measures=True, per_class=True)
     body = [
-        part for rows in comparison.scenarios for part in _scenario(replace(comparison, scenarios=[rows]))
+        part
+        for rows in comparison.scenarios
+        for part in _scenario(replace(comparison, scenarios=[rows]))
     ]
     page = (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>cisseg report</title>'
@@ -70,14 +72,19 @@ def _figures(rows: list[Row], split: str) -> Iterator[str]:
         yield _section("Forgetting by class", "Best IoU before the last task, less the final IoU.")
         for domain in domains[:-1] or domains:
             yield _image(plots.forgetting_heatmap(runs, domain, split), "Forgetting by class")
-    yield _section("Confusion", "Ordered by task: colour right of the diagonal blocks is old classes taken for new.")
+    yield _section(
+        "Confusion",
+        "Ordered by task: colour right of the diagonal blocks is old classes taken for new.",
+    )
     matrices = [
         _image(plots.confusion_by_task(row.runs, domain, split), f"Confusion of {row.label}")
         for row in rows
         for domain in domains
     ]
     yield f'<div class="grid">{"".join(matrices)}</div>'
-    yield _section("Class distribution", "Hollow bars are present in the task's images but unlabelled.")
+    yield _section(
+        "Class distribution", "Hollow bars are present in the task's images but unlabelled."
+    )
     yield _image(plots.class_distribution(runs), "Share of each class in each task")
     if split == "val":  # A report for tuning shows no validation image.
         yield from _predictions([row.first for row in rows], domains)
@@ -85,11 +92,15 @@ def _figures(rows: list[Row], split: str) -> Iterator[str]:
 
 def _predictions(runs: list[Results], domains: list[str]) -> Iterator[str]:
     stored = [(run, RunFiles(run.path)) for run in runs if run.path]
-    heading = _section("Predictions", "The validation images that hold the most classes; first seeds.")
+    heading = _section(
+        "Predictions", "The validation images that hold the most classes; first seeds."
+    )
     for number, domain in enumerate(domains):
         for sample in range(2):
             if shown := [run for run, files in stored if files.sample(0, number, sample).exists()]:
-                yield heading + _image(plots.predictions(shown, domain, sample), f"Predictions on {domain}")
+                yield heading + _image(
+                    plots.predictions(shown, domain, sample), f"Predictions on {domain}"
+                )
                 heading = ""
 
 

@@ -66,7 +66,9 @@ def _by_task(run: Results) -> tuple[list[int], list[float]]:
 def _class_axis(axes: Axes, run: Results) -> list[int]:
     order, borders = _by_task(run)
     names = [_text(run.classes[index]) for index in order]
-    axes.set_xticks(range(len(order)), names, rotation=55, ha="right", rotation_mode="anchor", size=8)
+    axes.set_xticks(
+        range(len(order)), names, rotation=55, ha="right", rotation_mode="anchor", size=8
+    )
     for border in borders:
         axes.axvline(border, color="black", linewidth=0.8)
     return order
@@ -87,7 +89,9 @@ def miou_over_tasks(runs: Runs, split: str = "val") -> Figure:
         if len(scores) > 1:
             spread = scores.std(0, ddof=1)
             steps = range(len(mean))
-            axes.fill_between(steps, mean - spread, mean + spread, color=line.get_color(), alpha=0.15)
+            axes.fill_between(
+                steps, mean - spread, mean + spread, color=line.get_color(), alpha=0.15
+            )
     names = _task_names(rows[0].first)
     axes.set_xticks(range(len(names)), names)
     axes.set(xlabel="After task", ylabel="mIoU (%) on all seen so far", ylim=(0, None))
@@ -106,7 +110,9 @@ def forgetting_heatmap(runs: Runs, domain: str | None = None, split: str = "val"
     figure = _Figure(8.5, 1.8 + 0.3 * len(rows))
     axes = figure.subplots()
     order = _class_axis(axes, example)
-    lost = np.array([np.mean([class_forgetting(r, domain, split) for r in row.runs], 0) for row in rows])
+    lost = np.array(
+        [np.mean([class_forgetting(r, domain, split) for r in row.runs], 0) for row in rows]
+    )
     lost = lost[:, order]
     limit = max(1, np.nan_to_num(np.abs(lost)).max())
     axes.set_facecolor("0.85")
@@ -129,9 +135,13 @@ def confusion_by_task(runs: Runs, domain: str | None = None, split: str = "val")
     figure = _Figure(5.2, 4.6)
     axes = figure.subplots()
     order = _class_axis(axes, row.first)
-    counts = np.sum([run.confusion(domain, split=split) for run in row.runs], 0)[np.ix_(order, order)]
+    counts = np.sum([run.confusion(domain, split=split) for run in row.runs], 0)[
+        np.ix_(order, order)
+    ]
     shares = 100 * counts / counts.sum(1, keepdims=True).clip(min=1)
-    figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=100), label="% of the row", shrink=0.8)
+    figure.colorbar(
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=100), label="% of the row", shrink=0.8
+    )
     axes.set_yticks(range(len(order)), [_text(row.first.classes[index]) for index in order], size=8)
     for border in _by_task(row.first)[1]:
         axes.axhline(border, color="black", linewidth=0.8)
@@ -168,7 +178,9 @@ def predictions(runs: Runs, domain: str | None = None, sample: int = 0) -> Figur
     def stored(run: Results, task: int) -> list[Any]:
         path = RunFiles(run.path).sample(task, domain_number, sample) if run.path else None
         if path is None or not path.exists():
-            raise CissegError(f"{run.method} stored no picture {sample}. Pictures need an `out` folder.")
+            raise CissegError(
+                f"{run.method} stored no picture {sample}. Pictures need an `out` folder."
+            )
         with Image.open(path) as picture:
             return np.split(np.asarray(picture), 3)
 
@@ -194,7 +206,13 @@ def predictions(runs: Runs, domain: str | None = None, sample: int = 0) -> Figur
         colors = np.array(palette(example.classes)[: len(example.classes)]) / 255
         keys = [Line2D([], [], color=color, marker="s", linestyle="") for color in colors]
         figure.legend(
-            keys, map(_text, example.classes), loc="outside lower center", ncols=7, frameon=False,
-            fontsize=7, handletextpad=0, columnspacing=0.8,
+            keys,
+            map(_text, example.classes),
+            loc="outside lower center",
+            ncols=7,
+            frameon=False,
+            fontsize=7,
+            handletextpad=0,
+            columnspacing=0.8,
         )
     return figure

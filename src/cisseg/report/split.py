@@ -18,7 +18,9 @@ def split_listing(scenario: Scenario) -> dict[str, Any]:
 
 
 def split_tables(scenario: Scenario) -> list[Table]:
-    sizes = Table("Images", [("", name) for name in ("Task", "All", "Trained on", "Held out", "Classes")])
+    sizes = Table(
+        "Images", [("", name) for name in ("Task", "All", "Trained on", "Held out", "Classes")]
+    )
     for task in scenario.sequence:
         train, holdout = len(task.train), len(task.holdout)
         sizes.rows.append([task.name, train + holdout, train, holdout, len(task.classes)])

@@ -21,9 +21,7 @@ def is_finished(config: Config, scenario: Scenario, out: Path) -> bool:
         wanted = trainer_for(replace(config, device="cpu"), scenario, Path(), None).record()  # type: ignore[type-var]
     except CissegError:
         return False
-    return stored.finished and all(
-        stored.record[k] == wanted[k] for k in ("method", "seed", "settings")
-    )
+    return stored.finished and all(stored.record[k] == wanted[k] for k in ("seed", "settings"))
 
 
 def attempt(config: Config, data: Path, out: Path, scenario: Scenario | None = None) -> str | None:

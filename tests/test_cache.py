@@ -1,0 +1,96 @@
+import errno
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from helpers import assert_same_weights, run_python, save, trainer
+from PIL import Image
+
+from cisseg import load_config
+from cisseg.data import Cityscapes
+from cisseg.data import cache as cache_module
+from cisseg.data.cache import DecodedSplit
+from cisseg.strategies import CIL
+
+
+def test_images_are_decoded_once_after_the_size_is_announced(data, cache, caplog, monkeypatch):
+    caplog.set_level("INFO", "cisseg")
+    first = DecodedSplit(Cityscapes(), data, "train", None)
+    assert "a cache of 246kB" in caplog.text  # 30 × 32 × 64 × 4 bytes
+    monkeypatch.setattr(cache_module, "decode", None)
+    np.testing.assert_array_equal(
+        DecodedSplit(Cityscapes(), data, "train", None).read(29), first.read(29)
+    )
+
+
+def test_the_cache_notices_changed_added_and_removed_files(data, cache, tmp_path):
+    root = shutil.copytree(data / "cityscapes", tmp_path / "cityscapes")
+    image, mask = (
+        sorted((root / part / "val").rglob("*.png"))[0] for part in ("leftImg8bit", "gtFine")
+    )
+
+    def load():
+        return DecodedSplit(Cityscapes(), tmp_path, "val", None)
+
+    sizes = set()
+    for shade in (10, 20):  # With the same size and the same modification time.
+        save(image, np.full((32, 64, 3), shade, np.uint8), compress_level=0)
+        os.utime(image, (0, 0))
+        sizes.add(image.stat().st_size)
+        assert load().read(0)[0, 0, 0] == shade
+    assert len(sizes) == 1
+    for path in (image, mask):
+        shutil.copy(path, path.with_name(f"z{path.name}"))
+    assert len(load().ids) == 5
+    image.unlink(), mask.unlink()
+    assert len(load().ids) == 4
+    assert len(list(cache.rglob("*.rgbl"))) == 1
+
+
+@pytest.mark.parametrize("trouble", ["no room", "fills up", "not a folder", "truncated"])
+def test_training_is_the_same_without_a_usable_cache(
+    trouble, classes, data, cache, monkeypatch, caplog
+):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    plan = load_config("class_inc/cil").scenario
+    if trouble == "no room":
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    elif trouble == "fills up":
+        monkeypatch.setattr(os, "fsync", full)
+    elif trouble == "not a folder":
+        cache.touch()
+    else:
+        plan.build(data)
+        for path in cache.rglob("*.rgbl"):
+            os.truncate(path, 100)
+    cached, uncached = trainer(classes, [CIL()]), trainer(plan.build(data), [CIL()])
+    cached.fit(), uncached.fit()
+    assert_same_weights(cached.network, uncached.network)
+    assert ("decoded at every step" in caplog.text) == (trouble != "truncated")
+    assert not list(cache.rglob("*.partial"))
+
+
+def test_two_processes_share_a_cache(data, cache):
+    script = (
+        "import logging, pathlib, sys, zlib; logging.basicConfig(level='INFO');"
+        "from cisseg.data import Cityscapes, cache;"
+        "split = cache.DecodedSplit(Cityscapes(), pathlib.Path(sys.argv[1]), 'train', 512);"
+        "print([zlib.crc32(split.read(row)) for row in range(30)])"
+    )
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda _: run_python("-c", script, data), range(2))
+    assert first.stdout == second.stdout
+    assert (first.stderr + second.stderr).count("Decoding") == 1
+
+
+def test_resizing_keeps_the_aspect_ratio_and_the_full_size_counts(data):
+    full, small = (DecodedSplit(Cityscapes(), data, "val", height) for height in (None, 8))
+    np.testing.assert_array_equal(small.read(0)[..., 3], full.read(0)[2::4, 2::4, 3])
+    expected = Image.fromarray(full.read(0)[..., :3]).resize((16, 8), Image.Resampling.BILINEAR)
+    np.testing.assert_array_equal(small.read(0)[..., :3], expected)
+    np.testing.assert_array_equal(small.counts, full.counts)

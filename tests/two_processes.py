@@ -1,0 +1,49 @@
+"""Run by test_distributed.py under torchrun, and alone for comparison."""
+
+import sys
+
+import torch
+from helpers import METHODS, setup_for, trainer
+from plugins import Tiny
+
+from cisseg import load_config
+from cisseg.engine import processes
+from cisseg.engine.evaluate import Predictor, score
+from cisseg.engine.step import Stepper
+from cisseg.errors import CissegError
+from cisseg.strategies import CIL, FT
+
+
+def measure(data):
+    scenario, found = load_config("class_inc/cil").scenario.build(data), {}
+    model = Tiny(dropout=0)
+    for name, strategies in [*METHODS.items(), ("frozen norms", [CIL(), FT()])]:
+        setup = setup_for(
+            scenario, strategies, 2, model, precision="fp32", batch_size=6, class_weights=1.1
+        )
+        stepper = Stepper(setup)
+        stepper.run(0)
+        found[name] = {
+            "gradients": {k: w.grad for k, w in setup.model.named_parameters() if w.requires_grad},
+            "statistics": {k: v for k, v in setup.model.named_buffers() if "running" in k},
+            "state": [strategy.state for strategy in setup.strategies],
+        }
+    # KITTI's frames differ in size, and three batches do not divide among two processes.
+    kitti = load_config(
+        "domain_inc/ft", overrides=["scenario.datasets=[kitti, cityscapes]"]
+    ).scenario.build(data)
+    images = kitti.tasks[0].train + kitti.val["cityscapes"]
+    setup = setup_for(scenario, [], 2, model)
+    found["confusion"] = score(Predictor(setup.model, setup.hardware), scenario, {"mix": images})
+    try:
+        trainer(scenario, batch_size=3).fit()
+    except CissegError as error:
+        found["refusal"] = str(error)
+    return found
+
+
+if __name__ == "__main__":
+    with processes.joined(torch.device("cpu")):
+        found = measure(sys.argv[1])
+        if processes.rank() == 0:
+            torch.save(found, sys.argv[2])
