@@ -1,4 +1,4 @@
-"""Kills a run with SIGKILL at random moments, and checks that it ends as an undisturbed one does."""
+"""Kills a run with SIGKILL at random moments, and checks that its result stays the same."""
 
 import argparse
 import collections

@@ -16,7 +16,7 @@ from cisseg.results import Results, measures
 
 
 def write_run(folder, method="CIL", seed=0, hits=8, classes="abcdef", lr=0.1, joint=False):
-    """Three tasks of two classes, ten pixels a class. After the last, `hits` of class 0's remain."""
+    """Three tasks of two classes, ten pixels a class. In the end, `hits` of class 0's remain."""
     tasks = [
         {"name": f"S{i + 1}", "classes": [2 * i, 2 * i + 1], "domain": "city"} for i in range(3)
     ]
@@ -114,7 +114,11 @@ def test_runs_whose_settings_differ_are_never_averaged(tmp_path, caplog):
         compare(first, write_run(tmp_path / "d"))
 
 
-def test_the_papers_figures_are_marked_and_only_on_request(runs, cli):
+def test_the_papers_figures_are_marked_and_only_on_request(runs, tmp_path, cli):
+    assert "(paper)" not in cli("eval", runs, "--paper")  # The paper has no such model.
+    runs = shutil.copytree(runs, tmp_path / "runs")
+    for record in runs.rglob("run.json"):
+        record.write_text(record.read_text().replace("plugins:Tiny", "erfnet"))
     assert "56.6" not in cli("eval", runs)
     (line,) = (line for line in cli("eval", runs, "--paper").splitlines() if "CIL (paper)" in line)
     assert line.split()[2:8] == ["78.3", "69.8", "78.1", "42.3", "82.0", "56.6"]

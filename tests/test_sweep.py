@@ -22,7 +22,10 @@ def test_it_trains_the_first_task_once_and_skips_finished_runs(sweep, cache, mon
     monkeypatch.setattr(
         Stepper, "run", lambda s, step: first_steps.append((s.setup.index, step)) or run(s, step)
     )
-    text = "methods: [class_inc/ft, {config: class_inc/lwf, grid: {strategies.0.weight: [1, 1e1]}}]\nsplit: holdout"
+    text = """
+    methods: [class_inc/ft, {config: class_inc/lwf, grid: {strategies.0.weight: [1, 1e1]}}]
+    split: holdout
+    """
     table = sweep(text, *QUICK)
     assert [first_steps.count((task, 0)) for task in range(3)] == [1, 3, 3]
     assert all(word in table for word in ("hold-out", "LwF (weight=1)", "LwF (weight=10)"))
@@ -37,8 +40,8 @@ def test_it_trains_the_first_task_once_and_skips_finished_runs(sweep, cache, mon
     [(1, "Explodes", "'fuse' is nan"), (2, "Crashes", "exit code -9")],
 )
 def test_it_carries_on_past_a_failed_run(sweep, tmp_path, workers, strategy, reason):
-    text = f"methods: [class_inc/cil]\nworkers: {workers}\ngrid:\n  strategies: ['plugins:{strategy}', cil]"
-    error = sweep(text, *TINY, fails=True)
+    text = f"methods: [class_inc/cil]\ngrid:\n  strategies: ['plugins:{strategy}', cil]"
+    error = sweep(text, *TINY, f"workers={workers}", fails=True)
     assert "1 of 2 runs failed" in error
     assert reason in error
     assert [run.method for run in load_results(tmp_path / "out") if run.finished] == ["CIL"]
@@ -56,7 +59,8 @@ def test_every_run_is_validated_before_any_trains(sweep, tmp_path):
 
 def test_a_preempted_job_is_requeued_and_resumes(sweep, data, tmp_path, cli):
     marker = tmp_path / "signalled"
-    strategies = f"strategies=[cil, {{name: 'plugins:SignalsOnce', marker: '{marker}', name_of_signal: SIGUSR2}}]"
+    signal = {"name": "plugins:SignalsOnce", "marker": str(marker), "name_of_signal": "SIGUSR2"}
+    strategies = f"strategies=[cil, {signal}]"
     sweep(
         "methods: [class_inc/cil]\nslurm: {cluster: local, gpus_per_node: 0, timeout_min: 5}",
         *TINY,

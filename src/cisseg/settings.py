@@ -10,7 +10,9 @@ from pydantic_core import ArgsKwargs, PydanticCustomError, to_jsonable_python
 
 from cisseg.errors import suggest
 
-_VALIDATION = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
+_VALIDATION = pydantic.ConfigDict(
+    extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True, validate_default=True
+)
 
 
 @dataclass_transform(kw_only_default=True)

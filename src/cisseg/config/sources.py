@@ -116,9 +116,10 @@ class Layers:
             slot: Any = part
             if isinstance(parent, list):
                 if not part.isdecimal() or int(part) >= len(parent):
+                    name = ".".join(key[:depth])
                     raise CissegError(
-                        f"{origin}: {'.'.join(key[:depth])} is a list of {len(parent)}, so '{part}' "
-                        f"must be a position from 0, as in {'.'.join(key[:depth])}.0.{key[-1]}"
+                        f"{origin}: {name} is a list of {len(parent)}, so '{part}' must be a "
+                        f"position from 0, as in {name}.0.{key[-1]}"
                     )
                 slot = int(part)
             present = parent[slot] if isinstance(parent, list) else parent.get(slot)

@@ -4,7 +4,7 @@ import logging
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
@@ -58,8 +58,9 @@ class ScenarioPlan(Settings):
         """Check and decode the files under `data`. Without `cache`, store no decoded pixels."""
         folder, plans = data_folder(data), self._named_tasks()
         everything = tuple(range(len(self.classes)))
-        tasks: dict[Any, Task] = {}
-        val, holdout, left_out = {}, {}, {}
+        tasks: dict[str | None, Task] = {}
+        val, holdout = {}, {}
+        left_out: dict[str, dict[str, str]] = {}
         roots = [folder / (dataset.root or Path()).expanduser() for dataset in self.datasets]
         for dataset, root in zip(self.datasets, roots, strict=True):
             _refuse_leak(dataset, root)  # Also finds a missing dataset before another is decoded.
@@ -122,7 +123,7 @@ class ScenarioPlan(Settings):
         return [
             replace(
                 plan, dataset=home, name=plan.name or (home if homes.count(home) == 1 else f"S{i}")
-            )  # type: ignore[type-var]
+            )
             for i, (plan, home) in enumerate(zip(plans, homes, strict=True), start=1)
         ]
 

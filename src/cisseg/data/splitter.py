@@ -92,7 +92,7 @@ def _share_exclusively(
         if len(taken) and (task.images or task.prefixes):
             raise CissegError(
                 f"Task {task.name} names frames that task {tasks[owner[taken[0]]].name} already "
-                f"has: {some([ids[row] for row in taken])}."
+                f"has: {some([ids[row] for row in taken.tolist()])}."
             )
         owner[wish & (owner < 0)] = position
     rest = [row for row in shuffled(ids, f"split {seed}") if owner[row] < 0]

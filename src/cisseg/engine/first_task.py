@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -91,7 +92,7 @@ class FirstTaskCache:
 
     def keep(self, setup: TaskSetup, progress: Progress) -> None:
         if processes.rank() == 0:
-            summary = vars(progress) | {"best_weights": {}}
+            summary = vars(replace(progress, best_weights={}))
             try:
                 save_tensors(self._path, {"weights": setup.model.state_dict(), "progress": summary})
             except OSError as error:

@@ -70,7 +70,7 @@ def _device(name: str) -> torch.device:
     kind, _, number = name.partition(":")
     if kind != "cuda" or not (number.isdecimal() or name == "cuda"):
         raise CissegError(f"Unknown device '{name}'. Use auto, cpu, cuda or cuda:N.")
-    index = int(number or os.environ.get("LOCAL_RANK", 0))
+    index = int(number or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise CissegError(
             f"There is no cuda:{index}: torch sees {torch.cuda.device_count()} GPUs. "

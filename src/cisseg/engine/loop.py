@@ -128,10 +128,9 @@ class TaskLoop:
         now = time.monotonic()
         self.progress.seconds += now - self._clock
         self._clock = now
-        due = self.progress.stopped or now - self._saved_at >= self.setup.recipe.checkpoint_seconds
-        due, signal_number = processes.largest(
-            [due, request.signal_number], self.setup.hardware.device
-        )
+        overdue = now - self._saved_at >= self.setup.recipe.checkpoint_seconds
+        wishes = [self.progress.stopped or overdue, request.signal_number]
+        due, signal_number = processes.largest(wishes, self.setup.hardware.device)
         if due or signal_number:
             weights = self.setup.model.state_dict()
             if not torch.stack([value.isfinite().all() for value in weights.values()]).all():

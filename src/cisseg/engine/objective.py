@@ -51,7 +51,7 @@ class Objective:
         )
 
     def losses(self, step: Step, competing: Tensor | None) -> dict[str, Tensor]:
-        """`competing` says, rows × outputs, which outputs share each row's softmax (default: all)."""
+        """`competing` is rows × outputs: those that share the row's softmax (default: all)."""
         terms: dict[str, Tensor] = {}
         for strategy in self.strategies:
             for name, value in strategy.losses(step).items():

@@ -105,7 +105,7 @@ class _Total(torch.autograd.Function):
         return total(tensor)
 
     @staticmethod
-    def backward(_: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(_: Any, gradient: Tensor) -> Tensor:
         return total(gradient)
 
 

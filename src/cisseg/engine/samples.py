@@ -16,7 +16,7 @@ _HEIGHT = 144
 
 
 def sample_pictures(predictor: Predictor, images: Images, classes: Sequence[str]) -> list[Pixels]:
-    """For the images that hold the most classes: image, labels and prediction, one above another."""
+    """For the images with most classes: image, labels and prediction, one above another."""
     colors = np.array(palette(classes), dtype=np.uint8)
     pictures = []
     for index in np.argsort(-(images.pixel_counts > 0).sum(1), kind="stable")[:_SAMPLES]:

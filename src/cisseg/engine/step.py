@@ -62,7 +62,8 @@ class Stepper:
             s for s in setup.strategies if type(s).edit_batch is not Strategy.edit_batch
         ]
         own, whole = slice(processes.rank(), None, processes.count()), slice(None)
-        loaded, self._kept = (whole, own) if self._editors else (own, whole)
+        loaded = whole if self._editors else own
+        self._kept: slice = own if self._editors else whole
         replayed = torch.arange(setup.recipe.batch_size, device=device) >= sampler.new_rows
         self._replayed = replayed[own, None, None]
 

@@ -162,7 +162,7 @@ class TaskSetup:
     def _class_weights(self) -> Tensor | None:
         if self.recipe.class_weights is None:
             return None
-        shares = {}
+        shares: dict[int, float] = {}
         for task in self.scenario.tasks[: self.index + 1]:
             shares |= {index: task.train.class_shares[index] for index in task.classes}
         shares[BACKGROUND] = max(0, 1 - sum(shares.values()))

@@ -89,4 +89,4 @@ class Segmenter(nn.Module):
         return frozen.requires_grad_(False).channels_last()
 
     def channels_last(self) -> "Segmenter":
-        return self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return self.to(memory_format=torch.channels_last)

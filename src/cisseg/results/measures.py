@@ -20,7 +20,7 @@ def score_matrix(run: Results, split: str = "val") -> NDArray[np.float64]:
 
 
 def forgetting(run: Results, split: str = "val") -> float | None:
-    """Over all tasks but the last: the best score since the task was learned, less the final one."""
+    """Over all tasks but the last: the best score since it was learned, less the final one."""
     scores = score_matrix(run, split)
     return mean_score([scores[j:-1, j].max() - scores[-1, j] for j in range(len(scores) - 1)])
 

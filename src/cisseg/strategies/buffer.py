@@ -34,7 +34,7 @@ def balanced_choice(counts: NDArray[np.int64], wanted: int) -> list[int]:
     rarest_first = np.argsort(counts.sum(0), kind="stable")
     chosen: list[int] = []
     while len(chosen) < wanted and remaining.any():
-        available = rarest_first[remaining.any(0)[rarest_first]]
+        available = rarest_first[remaining[:, rarest_first].any(0)]
         image = int(remaining[:, available[covered[available].argmin()]].argmax())
         chosen.append(image)
         covered += remaining[image]

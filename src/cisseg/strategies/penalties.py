@@ -1,5 +1,6 @@
 """L2, EWC and MAS: fine-tuning plus λ Σ Ω (θ − θ_old)², the paper's Eq. 4."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
@@ -74,7 +75,7 @@ class GradientPenalty(Penalty):
         images = task.images.take(sorted(task.rng.permutation(len(task.images))[: self.max_images]))
         for step in task.each_image(images):
             gradients = torch.autograd.grad(self.objective(step), weights, materialize_grads=True)
-            total += self.magnitude(_flatten(list(gradients)))
+            total += self.magnitude(_flatten(gradients))
         mean = task.sum_over_processes(total) / len(images)
         for (name, weight), part in zip(
             named.items(), mean.split([weight.numel() for weight in weights]), strict=True
@@ -103,7 +104,7 @@ class MAS(GradientPenalty):
         return gradient.abs()
 
 
-def _flatten(tensors: list[Tensor]) -> Tensor:
+def _flatten(tensors: Sequence[Tensor]) -> Tensor:
     """One vector, so that the penalty is a few kernels rather than a few for each layer."""
     # Channels-last is the weights' memory order, in which flattening them copies nothing.
     return torch.cat([(t.movedim(1, -1) if t.ndim == 4 else t).flatten() for t in tensors])

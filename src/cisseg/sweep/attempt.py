@@ -18,7 +18,7 @@ def is_finished(config: Config, scenario: Scenario, out: Path) -> bool:
     try:
         stored = Results.load(out)
         # On the CPU, because a cluster's login node has no GPU.
-        wanted = trainer_for(replace(config, device="cpu"), scenario, Path(), None).record()  # type: ignore[type-var]
+        wanted = trainer_for(replace(config, device="cpu"), scenario, Path(), None).record()
     except CissegError:
         return False
     return stored.finished and all(stored.record[k] == wanted[k] for k in ("seed", "settings"))

@@ -61,7 +61,7 @@ def _run_in_processes(jobs: Sequence[Job], data: Path, out: Path, workers: int) 
                     (number, job), slot = waiting.popleft(), free.pop(0)
                     config = job.config
                     if gpus and config.device in ("auto", "cuda"):
-                        config = replace(config, device=f"cuda:{slot % gpus}")  # type: ignore[type-var]
+                        config = replace(config, device=f"cuda:{slot % gpus}")
                     log.info("Run %d of %d: %s", number + 1, len(jobs), job.folder)
                     receiver, sender = context.Pipe(duplex=False)
                     arguments = (config, data, out / job.folder, threads, sender)

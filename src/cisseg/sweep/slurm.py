@@ -45,7 +45,7 @@ def run_on_slurm(
         import submitit
     except ImportError:
         raise CissegError("A sweep on Slurm needs submitit: pip install submitit") from None
-    given = _DEFAULTS | {key: _numeric(value) for key, value in parameters.items()}
+    given: dict[str, Any] = _DEFAULTS | {key: _numeric(value) for key, value in parameters.items()}
     try:
         executor = submitit.AutoExecutor(
             out.absolute() / "slurm",
