@@ -6,13 +6,14 @@ scenario:
 model:
   pretrained: none
   dropout: 0
+  zero_init: true
 train:
-  epochs: 6
+  epochs: 5
   batch_size: 8
   crop: [72, 128]
   scale: [1, 1]
   optimizer: adamw
-  lr: 6e-3
+  lr: 4e-3
   warmup: 0.03
   betas: [0.9, 0.99]
   weight_decay: 0.05

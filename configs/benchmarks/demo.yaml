@@ -3,9 +3,11 @@ base: bdd_quick.yaml
 scenario:
   datasets: [{name: cityscapes, title: generated streets}]
   height: null
+# Every class shows in every task. Under the paper's split, CIL too forgets what never reappears.
+scenario.tasks.1.containing: null
 train:
-  epochs: 14
+  epochs: 12
   batch_size: 4
   crop: [64, 128]
   lr: 1e-2
-  holdout_every: 7
+  holdout_every: 6

@@ -48,7 +48,9 @@ def _parse(content: str | bytes, source: object) -> Any:
         parsed = yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise CissegError(f"{source}{line}: {error.problem}") from error
+        is_syntax = isinstance(error, yaml.scanner.ScannerError)
+        hint = " Look for tabs, or no-break spaces from a web page." * is_syntax
+        raise CissegError(f"{source}{line}: {error.problem}.{hint}") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise CissegError(f"{source} is not YAML in UTF-8: {error}") from error
     pending, budget = [parsed], _MAX_VALUES

@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from cisseg.settings import Settings
 
 _CropSide = Annotated[int, Field(ge=16, le=8000)]
 _Scale = Annotated[float, Field(ge=1)]
+_ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 
 # These change how fast a run goes, or how much a crash loses, and may differ on a resume.
 _OPERATIONAL = ("compile", "data_on_device", "checkpoint_seconds", "reuse_first_task")
@@ -24,7 +25,7 @@ class Recipe(Settings):
     """The range of zoom. At 1, the image's largest window of the crop's shape fills the crop."""
     flip: bool = True
     """Mirror half of the rows."""
-    optimizer: Literal["adam", "adamw"] = "adam"
+    optimizer: Annotated[Literal["adam", "adamw"], _ANY_CASE] = "adam"
     """`adam` adds weight decay to the gradient; `adamw` decouples it."""
     lr: PositiveFloat = 4e-4
     """The learning rate at the start of each task."""
@@ -46,7 +47,7 @@ class Recipe(Settings):
     patience: PositiveInt | None = 50
     """Stop after this many epochs without a better hold-out score, and keep the best weights.
     `null` trains to the end and keeps the last."""
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    precision: Annotated[Literal["auto", "bf16", "fp32"], _ANY_CASE] = "auto"
     """Of the network. `auto` is bf16 where the hardware has it. Losses are always fp32."""
     compile: Literal["auto"] | bool = "auto"
     """Use `torch.compile`. `auto` does where the task is long enough to repay it."""

@@ -115,12 +115,20 @@ class ERFNet(Model):
 
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.3
     """Channel dropout in the 128-channel blocks; the encoder's 64-channel ones get a tenth."""
+    zero_init: bool = False
+    """Start each residual block as the identity. A short run from scratch then learns faster."""
 
     def encoder(self) -> nn.Module:
-        return Encoder(self.dropout)
+        return self._initialized(Encoder(self.dropout))
 
     def decoder(self, classes: int) -> nn.Module:
-        return Decoder(classes)
+        return self._initialized(Decoder(classes))
+
+    def _initialized(self, network: nn.Module) -> nn.Module:
+        for name, weight in network.named_parameters():
+            if self.zero_init and name.endswith("bn2.weight"):
+                nn.init.zeros_(weight)
+        return network
 
     def adapt_pretrained(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         weights = {name.rpartition("encoder.")[2]: value for name, value in weights.items()}

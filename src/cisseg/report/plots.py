@@ -185,7 +185,10 @@ def predictions(runs: Runs, domain: str | None = None, sample: int = 0) -> Figur
             return np.split(np.asarray(picture), 3)
 
     image, labels, _ = stored(example, 0)
-    columns, (height, width) = max(2, len(names)), image.shape[:2]
+    # The first joint model joins the first row, beside the image and its labels.
+    joint = [row for row in rows if row.first.is_joint][:1]
+    rows = [row for row in rows if row not in joint]
+    columns, (height, width) = max(2 + len(joint), len(names)), image.shape[:2]
     cell = min(2.8, 14 / columns)
     figure = _Figure(cell * columns + 0.4, (cell * height / width + 0.3) * (len(rows) + 1) + 0.7)
     grid = figure.add_gridspec(len(rows) + 1, columns)
@@ -198,6 +201,8 @@ def predictions(runs: Runs, domain: str | None = None, sample: int = 0) -> Figur
 
     show(0, 0, image, "Image")
     show(0, 1, labels, "Labels")
+    for row in joint:
+        show(0, 2, stored(row.first, 0)[2], _text(row.label))
     for y, row in enumerate(rows, start=1):
         for task in range(len(row.first.stages)):
             x, when = (columns - 1, "") if row.first.is_joint else (task, f" after {names[task]}")
