@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +23,7 @@ from cisseg.classes import LABEL_IDS
 from cisseg.data import Cityscapes
 from cisseg.demo.streets import write_dataset
 from cisseg.engine.evaluate import Predictor, score
-from cisseg.engine.hardware import Hardware
+from cisseg.engine.hardware import Hardware, tuned_convolutions
 from cisseg.engine.step import Stepper
 from cisseg.engine.task_setup import TaskSetup
 from cisseg.models import ERFNet, Segmenter
@@ -59,6 +61,11 @@ class Benchmark:
                     path, compress_level=1
                 )
 
+        # Links give a GPU's tasks enough steps that scoring the hold-out has its real share.
+        for path in list(root.glob("*/train/*/*.png")) if self.on_gpu else ():
+            for copy in range(9):
+                path.with_name(f"{copy}{path.name}").hardlink_to(path)
+
     def report(self, name, ours, baseline, against, unit="ms"):
         speedup = None if baseline is None else baseline / ours
         row = {"name": name, "ours": ours, "baseline": baseline, "speedup": speedup}
@@ -92,9 +99,10 @@ class Benchmark:
 
     def plain_evaluation(self):
         network, files = plain.ERFNet(19).to(self.device).eval(), self.plain_files("val", 19)
-        plain.evaluate(network, plain.loader(files, 1, 1, self.device), self.device)
+        decoded = list(plain.loader(files, 1, len(files), self.device))
+        plain.evaluate(network, decoded[:1], self.device)
         start = self.now()
-        plain.evaluate(network, plain.loader(files, 1, len(files), self.device), self.device)
+        plain.evaluate(network, decoded, self.device)
         return (self.now() - start) / len(files)
 
     def last_task(self, strategies, **changes):
@@ -121,7 +129,7 @@ class Benchmark:
     def whole_epochs(self, resident):
         """A task of `cisseg train`, from its first warm step to its last checkpoint."""
         recipe = replace(
-            self.recipe, epochs=200 if self.on_gpu else 5, patience=1000, data_on_device=resident
+            self.recipe, epochs=20 if self.on_gpu else 5, patience=1000, data_on_device=resident
         )
         # Only S3 is timed, so S1 and S2 take one step each.
         run, marks = Stepper.run, {}
@@ -149,7 +157,12 @@ class Benchmark:
         strategy.end_task(setup.context())
         return (self.now() - start) / len(setup.task.train)
 
+    def load(self):
+        self.hardware = Hardware.choose(self.device)
+        self.scenario = load_config("class_inc/cil").scenario.build(self.folder)
+
     def warm_up(self):
+        self.load()
         start = self.now()
         with closing(Stepper(self.last_task([CIL()]))) as stepper:
             for step in range(5):
@@ -158,13 +171,14 @@ class Benchmark:
 
     def run(self):
         # The baselines go first: cisseg tunes the allocator of the process that it runs in.
-        torch.backends.cudnn.benchmark = True
-        training, evaluation = self.plain_training(), self.plain_evaluation()
-        self.hardware = Hardware.choose(self.device)
-        self.scenario = load_config("class_inc/cil").scenario.build(self.folder)
-        if self.recipe.compile:
-            self.report("warm-up, cold cache", self.warm_up(), None, "", "s")
-            self.report("warm-up, warm cache", self.warm_up(), None, "", "s")
+        with tuned_convolutions():
+            training, evaluation = self.plain_training(), self.plain_evaluation()
+        for cache in ("cold", "warm") if self.recipe.compile else ():
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                self.report(
+                    f"warm-up, {cache} cache", fresh.submit(self.warm_up).result(), None, "", "s"
+                )
+        self.load()
         bare = self.step([CIL()])
         self.report("train", bare, training, "plain PyTorch")
         self.report("evaluate", self.evaluation(), evaluation, "plain PyTorch")
@@ -189,9 +203,9 @@ class Benchmark:
         torch.cuda.reset_peak_memory_stats()
         self.step([CIL()], data_on_device=False)
         self.report("memory", torch.cuda.max_memory_allocated() / 1e9, None, "", "GB")
-        stock = self.per_call(
-            plain.best_stock_step(self.recipe.batch_size, self.recipe.crop, self.device)
-        )
+        with tuned_convolutions():
+            best = plain.best_stock_step(self.recipe.batch_size, self.recipe.crop, self.device)
+        stock = self.per_call(best)
         self.report("step", bare, stock, "torch.compile + bf16 + CUDA graph")
         self.report("epochs, on the GPU", self.whole_epochs(True), bare, "our bare step")
 

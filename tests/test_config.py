@@ -162,6 +162,20 @@ def test_errors_name_the_file_the_key_and_the_fix(text, message, tmp_path):
     assert message in str(error.value)
 
 
+def test_a_later_files_base_does_not_undo_a_benchmark(tmp_path):
+    (tmp_path / "mine.yaml").write_text("base: class_inc/lwf\nmodel: deeplabv3")
+    config = load_config("class_inc/cil", "benchmarks/bdd_quick", tmp_path / "mine.yaml")
+    assert (config.strategies[0].title, config.scenario.datasets[0].domain) == ("LwF", "bdd100k")
+    assert config.model.to_dict() == {"name": "deeplabv3", "pretrained": "none", "heads": None}
+
+
+def test_an_override_replaces_a_sweeps_grid():
+    files = ["sweeps/table1", "benchmarks/bdd_kitti_quick"]
+    assert len(load_sweep(files)[1]) == 4
+    jobs = load_sweep(files, ["model.name=erfnet"])[1]
+    assert [job.folder.parent.name for job in jobs] == ["domain_inc-joint", "domain_inc-ft"]
+
+
 def test_a_method_and_a_benchmark_of_different_settings_are_refused():
     with pytest.raises(CissegError, match="this scenario has only one"):
         load_config("domain_inc/ft", "benchmarks/bdd_quick")

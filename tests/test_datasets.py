@@ -99,6 +99,10 @@ def test_a_neighbouring_or_second_copy_is_not_picked_silently(copy, tmp_path):
     (folder.parent / "empty").mkdir()
     with pytest.raises(CissegError, match="was not found"):
         load(Cityscapes(), folder.parent / "empty")
+    os.renames(folder / "leftImg8bit", folder.parent / "stylized/leftImg8bit")
+    for root in (folder, folder.parent):
+        with pytest.raises(CissegError, match="was not found"):
+            load(Cityscapes(), root)
     shutil.copytree(folder.parent, tmp_path / "other")
     with pytest.raises(CissegError, match="more than one copy"):
         load(Cityscapes(), tmp_path)
@@ -258,6 +262,7 @@ def test_a_huge_image_is_refused_from_its_header(side, tmp_path):
         ("scenario.datasets.0.val_split=train", "in both train and train"),
         ("scenario.tasks.0.classes=[road, raod]", "Unknown class 'raod'. Did you mean 'road'?"),
         ("scenario.tasks.0.classes=[road, car]", "'car' is in tasks S1 and S3"),
+        ("scenario.tasks.2.classes=", "task S3 must list its `classes`"),
         ("scenario.tasks.0.classes=[road]", "softmax over one class"),
         ("scenario.tasks.1.containing=[road]", "Task S1 has no images"),
     ],

@@ -10,6 +10,7 @@ from plugins import Tiny
 from cisseg import load_model
 from cisseg.engine import hardware
 from cisseg.engine.step import Stepper
+from cisseg.engine.storage import load_tensors
 from cisseg.errors import CissegError, Interrupted
 from cisseg.models import DeepLabV3, ERFNet
 from cisseg.strategies import CIL
@@ -69,10 +70,17 @@ def test_schedule_augmentation_and_dropout_advance(classes, device, monkeypatch)
         assert not torch.equal(weight, before)
 
 
-@gpu
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
-    "devices", [("cuda", "cuda"), ("cuda", "cpu"), ("cpu", "cuda")], ids="-".join
+    "devices",
+    [
+        ("cpu", "cpu"),
+        *(
+            pytest.param(pair, marks=gpu)
+            for pair in [("cuda", "cuda"), ("cuda", "cpu"), ("cpu", "cuda")]
+        ),
+    ],
+    ids="-".join,
 )
 def test_resume_on_and_across_devices(classes, method, devices, tmp_path):
     options = {
@@ -82,15 +90,24 @@ def test_resume_on_and_across_devices(classes, method, devices, tmp_path):
         "lr": 1e-3,
         "patience": None,
     }
-    whole = trainer(classes, METHODS[method], device="cuda", **options)
-    whole.fit()
-    with signal_at(1, 5), pytest.raises(Interrupted):
-        trainer(classes, METHODS[method], out=tmp_path, device=devices[0], **options).fit()
-    trainer(classes, METHODS[method], out=tmp_path, device=devices[1], **options).fit()
-    resumed = load_model(tmp_path, device="cpu").network.state_dict()
-    torch.testing.assert_close(
-        resumed, whole.network.state_dict(), rtol=0.02, atol=5e-3, check_device=False
-    )
+    whole, resumed = tmp_path / "whole", tmp_path / "resumed"
+    trainer(classes, METHODS[method], out=whole, device=devices[1], **options).fit()
+    for device, step in zip(devices, (5, 6), strict=True):
+        with signal_at(1, step), pytest.raises(Interrupted):
+            trainer(classes, METHODS[method], out=resumed, device=device, **options).fit()
+    moments = load_tensors(resumed / "checkpoint.pt")["training"]["optimizer"]
+    assert {int(state["step"]) for state in moments.values()} == {7}
+    trainer(classes, METHODS[method], out=resumed, device=devices[1], **options).fit()
+
+    def learned_in_s2(run):
+        before, after = (load_model(run, task, "cpu").network for task in ("S1", "S2"))
+        if method == "fe":  # It trains only a new decoder, whose BatchNorm's bias starts at zero.
+            return after.decoders[1][1].bias
+        return after.encoder[0].weight - before.encoder[0].weight
+
+    assert (learned_in_s2(resumed) - learned_in_s2(whole)).norm() <= 0.1 * learned_in_s2(
+        whole
+    ).norm()
 
 
 def test_a_compiled_step_follows_the_eager_one(classes):

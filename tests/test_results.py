@@ -8,17 +8,19 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from helpers import ROOT, run_python
+from helpers import ROOT, run_python, trainer
 
 from cisseg import compare, load_model, load_results
 from cisseg.errors import CissegError
 from cisseg.results import Results, measures
+from cisseg.strategies import FT, Replay
 
 
 def write_run(folder, method="CIL", seed=0, hits=8, classes="abcdef", lr=0.1, joint=False):
     """Three tasks of two classes, ten pixels a class. In the end, `hits` of class 0's remain."""
     tasks = [
-        {"name": f"S{i + 1}", "classes": [2 * i, 2 * i + 1], "domain": "city"} for i in range(3)
+        {"name": f"S{i + 1}", "classes": [2 * i, 2 * i + 1], "domain": "city", "images": 9}
+        for i in range(3)
     ]
     scenario = {
         "classes": list(classes),
@@ -54,6 +56,7 @@ def write_run(folder, method="CIL", seed=0, hits=8, classes="abcdef", lr=0.1, jo
         "strategies": [],
     }
     record = {"format": 1, "method": method, "seed": seed, "settings": settings}
+    record |= {"changed": [], "environments": [{"precision": "bf16", "cisseg": "0.1.0"}]}
     record["class_distribution"] = {task["name"]: [1] * 6 for task in tasks}
     folder.mkdir(parents=True)
     (folder / "run.json").write_text(json.dumps(record))
@@ -109,9 +112,18 @@ def test_runs_whose_settings_differ_are_never_averaged(tmp_path, caplog):
     assert "CIL (train.lr=0.2)" in table
     assert "Not averaged" in caplog.text
     assert "LwF (train.lr=0.2)" in str(compare(first, write_run(tmp_path / "e", "LwF", lr=0.2)))
-    assert len(compare(first, write_run(tmp_path / "c", seed=1, classes="uvwxyz")).tables()) == 2
+    apart = compare(first, write_run(tmp_path / "c", seed=1, classes="uvwxyz"))
+    assert len({table.title for table in apart.tables()}) == 2
+    assert len({record["scenario"] for record in apart.records()}) == 2
     with pytest.raises(CissegError, match="same settings and seed"):
         compare(first, write_run(tmp_path / "d"))
+
+
+def test_a_table_says_what_its_row_names_do_not(classes):
+    changed = trainer(classes, [FT(lr_scale=1), Replay(size=3)], precision="fp32").fit()
+    table = str(compare(changed, trainer(classes, [FT()], precision="bf16").fit()))
+    assert "defaults. FT+R 3 (train.precision=fp32): lr_scale=1." in table
+    assert "different precisions: bf16, fp32" in table
 
 
 def test_the_papers_figures_are_marked_and_only_on_request(runs, tmp_path, cli):
@@ -224,7 +236,7 @@ def test_a_stored_run_of_format_1_opens_whole(tmp_path, cli):
         ["S1", "S2", "S3"],
         ["S1"],
     )
-    assert finished.miou() == pytest.approx(FIXTURE_SCORE)
+    assert finished.miou() == pytest.approx(4.723912136547495)
     cli("report", fixture / "finished", "--out", tmp_path / "page.html")
     assert len(load_model(finished, "S2").network.classes) == 12
     again = cli(

@@ -7,7 +7,7 @@ import torch
 from helpers import METHODS, assert_same_weights, batches, setup_for, trainer
 from plugins import Tiny
 
-from cisseg import load_config
+from cisseg import compare, load_config
 from cisseg.classes import VOID
 from cisseg.engine.step import Stepper
 from cisseg.errors import CissegError
@@ -244,7 +244,9 @@ def test_tasks_of_one_class_train_and_score(data, method):
     results = trainer(scenario, METHODS[method]).fit()
     assert results.miou("S2") == results.class_iou()[14] < 100
     assert list(results.stages[-1]["val"]["cityscapes"]["subsets"]) == ["S1"]
-    assert "old" in str(results)
+    (old,) = (r for r in compare(results).records() if (r["after"], r["on"]) == ("S6", "old"))
+    assert old["miou"] == pytest.approx(np.nanmean(results.class_iou()[:14]))
+    assert f" {old['miou']:.1f} " in str(results)
 
 
 def test_impossible_combinations_are_refused(classes):

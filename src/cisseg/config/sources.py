@@ -90,6 +90,7 @@ class Layers:
 
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
+        self._files: set[Path] = set()
         self._origins: list[tuple[Key, str]] = []
 
     def add_file(self, path: Path, heirs: tuple[Path, ...] = ()) -> None:
@@ -98,7 +99,11 @@ class Layers:
         content = read_yaml(path)
         bases = content.pop("base", None) or []
         for base in bases if isinstance(bases, list) else [bases]:
-            self.add_file(find_config(str(base), path.parent), (*heirs, path.resolve()))
+            found = find_config(str(base), path.parent)
+            # Applied again, a shared base would undo the files that came between.
+            if found.resolve() not in self._files:
+                self.add_file(found, (*heirs, path.resolve()))
+        self._files.add(path.resolve())
         self.add(content, str(path))
 
     def add_override(self, override: str) -> None:
@@ -113,6 +118,10 @@ class Layers:
             self._set(tuple(str(key).split(".")), copy.deepcopy(value), origin)
 
     def _set(self, key: Key, value: Any, origin: str) -> None:
+        if key == ("model",) and isinstance(value, str):
+            key = ("model", "name")
+        if key == ("model", "name"):
+            self._leave_model(value, origin)
         parent: Any = self.values
         for depth, part in enumerate(key):
             slot: Any = part
@@ -133,10 +142,16 @@ class Layers:
                 for inner, item in value.items():
                     self._set((*key, str(inner)), item, origin)
             else:
-                # `model: deeplabv3` is short for `model.name`, and keeps the model's other keys.
-                is_name = key == ("model",) and isinstance(value, str) and isinstance(present, dict)
-                parent[slot] = present | {"name": value} if is_name else value
+                parent[slot] = value
                 self._origins.append((key, origin))
+
+    def _leave_model(self, name: Any, origin: str) -> None:
+        """Another model does not inherit settings that only the old one has."""
+        model = self.values.get("model") or {}
+        if isinstance(model, dict) and model.get("name", "erfnet") != name:
+            for key in set(model) - {"name", "pretrained", "heads"}:
+                if self.origin(("model", key)) != origin:
+                    del model[key]
 
     def origin(self, key: Sequence[object]) -> str:
         """The last layer that set `key`, something around it or something within it."""

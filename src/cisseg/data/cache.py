@@ -105,7 +105,12 @@ class DecodedSplit:
             )
             return False
         log.info(
-            "Decoding %s (%d frames) into a cache of %s in %s", self.name, len(pairs), size, folder
+            "Decoding %s (%d frames, such as %s) into a cache of %s in %s",
+            self.name,
+            len(pairs),
+            pairs[0].image,
+            size,
+            folder,
         )
         return True
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from cisseg.errors import CissegError, some
 
 IMAGE_EXTENSIONS = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm"}
-_SEARCH_DEPTH = 2
 
 
 def find_layout(root: Path, name: str, layouts: Sequence[Sequence[str]]) -> list[Path] | None:
@@ -16,23 +15,25 @@ def find_layout(root: Path, name: str, layouts: Sequence[Sequence[str]]) -> list
     A layout is a list of relative folders. Each may sit a level or two deeper, as it does
     when every zip is unpacked into a folder of its own.
     """
-    for base in _bases(root, name):
-        levels = [[base]]
-        for _ in range(_SEARCH_DEPTH):
-            levels.append([child for parent in levels[-1] for child in _subfolders(parent)])
-            for layout in layouts:
-                found = [_nearest(levels, folder) for folder in layout]
-                if all(found):
-                    return [_only(matches) for matches in found]
-    return _from_inside(root, layouts)
-
-
-def _bases(root: Path, name: str) -> list[Path]:
     children = _subfolders(root)
-    named = [folder for folder in children if folder.name.lower() == name] or [
-        folder for child in children for folder in _subfolders(child) if folder.name.lower() == name
-    ]
-    return [_only(named), root] if named else [root]
+    if named := [folder for folder in children if folder.name.lower() == name]:
+        # Its neighbours may be other datasets in the same layout, so they are not searched.
+        return _search(_only(named), layouts) or _search(root, layouts, depth=0)
+    named = [f for child in children for f in _subfolders(child) if f.name.lower() == name]
+    found = (named and _search(_only(named), layouts)) or _search(root, layouts)
+    return found or (None if root.absolute().name.lower() == name else _from_inside(root, layouts))
+
+
+def _search(base: Path, layouts: Sequence[Sequence[str]], depth: int = 2) -> list[Path] | None:
+    levels = [[base]]
+    while True:
+        for layout in layouts:
+            found = [_nearest(levels, folder) for folder in layout]
+            if all(found):
+                return [_only(matches) for matches in found]
+        if len(levels) > depth:
+            return None
+        levels.append([child for parent in levels[-1] for child in _subfolders(parent)])
 
 
 def _from_inside(root: Path, layouts: Sequence[Sequence[str]]) -> list[Path] | None:

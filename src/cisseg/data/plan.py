@@ -143,6 +143,8 @@ class ScenarioPlan(Settings):
             class_indices(plan.containing, self.classes)
             if not class_indices(plan.classes, self.classes):
                 raise CissegError(f"task {plan.name} has no classes")
+            if plan.classes is None and any(p.classes and p.dataset == plan.dataset for p in plans):
+                raise CissegError(f"task {plan.name} must list its `classes`, as the others do")
             for name in plan.classes or ():
                 if (owner := owners.setdefault((plan.dataset, name), plan.name)) != plan.name:
                     raise CissegError(f"the class '{name}' is in tasks {owner} and {plan.name}")

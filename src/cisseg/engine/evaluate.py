@@ -25,7 +25,7 @@ def inference_copy(model: Segmenter, hardware: Hardware) -> Segmenter:
     frozen = model.frozen_copy().to(hardware.device)
     if hardware.bf16:
         for module in frozen.modules():
-            if type(module) in (nn.Conv2d, nn.ConvTranspose2d):
+            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d) and not list(module.children()):
                 module.bfloat16()  # Once, rather than by autocast in every pass.
     return frozen
 

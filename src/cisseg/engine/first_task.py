@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +21,16 @@ from cisseg.files import cache_folder, digest, file_digest
 log = logging.getLogger(__name__)
 
 
-@cache
-def _code_digest() -> str:
+def _digest_code() -> str:
     """Of the code that trains a first task, which changes without a new version in a checkout."""
     package = Path(__file__).parent.parent
-    sources = [package / "strategies" / "strategy.py"]
+    sources = [package / "metrics.py", package / "strategies" / "strategy.py"]
     for part in ("data", "models", "losses", "engine"):
         sources += sorted((package / part).glob("*.py"))
     return digest([file_digest(path) for path in sources])
+
+
+_CODE_DIGEST = _digest_code()  # On import: the files may be edited while this process lives.
 
 
 def first_task_key(setup: TaskSetup) -> str | None:
@@ -45,7 +46,7 @@ def first_task_key(setup: TaskSetup) -> str | None:
     # The kind of head makes no difference until there is a second one.
     architecture = model.to_dict() | {"pretrained": model.pretrained_identity(), "heads": None}
     data = [setup.task.train.fingerprint, setup.task.holdout.fingerprint, setup.model.classes]
-    tools = [setup.hardware.describe(), _code_digest(), np.__version__, PIL.__version__]
+    tools = [setup.hardware.describe(), _CODE_DIGEST, np.__version__, PIL.__version__]
     return digest(
         [architecture, data, setup.recipe.identity(), setup.recipe.compile, setup.seed, tools]
     )

@@ -26,7 +26,8 @@ def deferred_signals() -> Iterator[StopRequest]:
         return
 
     def remember(number: int, _: Any) -> None:
-        request.signal_number = number
+        if request.signal_number != getattr(signal, "SIGUSR2", None):  # It asks for a requeue.
+            request.signal_number = number
 
     previous = {number: signal.signal(number, remember) for number in _SIGNALS}
     try:

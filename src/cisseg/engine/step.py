@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from cisseg.engine import processes
 from cisseg.engine.augment import GEOMETRY_COLUMNS, augment
 from cisseg.engine.feed import ResidentFeed, StreamedFeed, fits_on_device
-from cisseg.engine.hardware import can_compile
+from cisseg.engine.hardware import can_compile, tuned_convolutions
 from cisseg.engine.sampling import NOISE_STEPS, Sampler
 from cisseg.engine.task_setup import TaskSetup, derive_seed
 from cisseg.strategies import Batch, Strategy
@@ -89,7 +89,9 @@ class Stepper:
     def _should_compile(self) -> bool:
         wanted = self.setup.recipe.compile
         if wanted == "auto":
-            wanted = self.hardware.is_cuda and self.steps >= _STEPS_THAT_REPAY_COMPILING
+            # SyncBatchNorm reads values back, which would break the graph at every layer.
+            alone = processes.count() == 1
+            wanted = self.hardware.is_cuda and alone and self.steps >= _STEPS_THAT_REPAY_COMPILING
         return wanted and can_compile(self.hardware.device)
 
     def batch(self) -> Batch:
@@ -150,10 +152,11 @@ class Stepper:
 
     def _update(self) -> Tensor:
         self.optimizer.zero_grad()
-        losses = self._losses()
+        with tuned_convolutions():
+            losses = self._losses()
+            terms = torch.stack(list(losses.values()))
+            terms.sum().backward()
         self.names = list(losses)
-        terms = torch.stack(list(losses.values()))
-        terms.sum().backward()
         self.optimizer.step()
         return terms.detach()
 

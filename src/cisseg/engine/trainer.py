@@ -112,6 +112,7 @@ class Trainer:
                 "train": self.recipe.identity(),
                 "strategies": [strategy.to_dict() for strategy in self._given],
             },
+            "changed": [text for strategy in self._given for text in strategy.changed_settings()],
             "config": self.config,
             "environments": [self.hardware.describe()],
             "left_out": self.scenario.left_out,

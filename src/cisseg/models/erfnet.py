@@ -70,6 +70,21 @@ class Up(nn.Module):
         self.conv, self.bn = fuse_conv_bn_eval(self.conv, self.bn, transpose=True), nn.Identity()  # type: ignore[arg-type]
 
 
+class Classifier(nn.ConvTranspose2d):
+    def __init__(self, inputs: int, classes: int) -> None:
+        super().__init__(inputs, classes, 2, stride=2)
+
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        # cuDNN wants channels in eights, and would pad the activations. A CPU gains nothing.
+        return self.padded(input) if input.is_cuda else super().forward(input)
+
+    def padded(self, x: Tensor) -> Tensor:
+        assert self.bias is not None
+        extra = -self.out_channels % 8
+        weight, bias = F.pad(self.weight, (0, 0, 0, 0, 0, extra)), F.pad(self.bias, (0, extra))
+        return F.conv_transpose2d(x, weight, bias, stride=2)[:, : self.out_channels]
+
+
 class Encoder(nn.Module):
     def __init__(self, dropout: float) -> None:
         super().__init__()
@@ -100,7 +115,7 @@ class Decoder(nn.Module):
         self.layers = nn.Sequential(
             Up(128, 64), Block(64), Block(64), Up(64, 16), Block(16), Block(16)
         )
-        self.classifier = nn.ConvTranspose2d(16, classes, 2, stride=2)
+        self.classifier = Classifier(16, classes)
 
     def forward(self, features: list[Tensor]) -> Tensor:
         return self.classifier(self.layers(features[-1]))

@@ -14,7 +14,6 @@ from cisseg.report import plots
 from cisseg.results import Comparison, Results, RunFiles, compare
 from cisseg.results.formats import html_table
 from cisseg.results.grouping import Row
-from cisseg.results.tables import scenario_title
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2024; max-width: 62rem; margin: auto;
@@ -56,7 +55,7 @@ def write_report(runs: Sequence[Results], out: Path, split: str = "val", note: s
 
 def _scenario(comparison: Comparison) -> Iterator[str]:
     (rows,) = comparison.scenarios
-    yield f"<h2>{html.escape(scenario_title(rows[0].first))}</h2>"
+    yield f"<h2>{html.escape(rows[0].scenario)}</h2>"
     tables = [html_table(table) for table in comparison.tables()]
     yield from tables[:2]
     if finished := [row for row in rows if row.first.finished]:

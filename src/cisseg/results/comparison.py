@@ -55,16 +55,20 @@ class Comparison:
         return records
 
     def _run_records(self, label: str, run: Results, rows: list[Row]) -> Iterator[dict[str, Any]]:
+        groups = {
+            column.on: column.classes for column in tables.score_columns(run) if column.classes
+        }
         for stage in run.stages:
-            for on in run.columns:
-                if (score := run.miou(on, stage["name"], self.split)) is None:
+            scores = {
+                on: run.group_miou(c, None, stage["name"], self.split) for on, c in groups.items()
+            }
+            scores |= {on: run.miou(on, stage["name"], self.split) for on in run.columns}
+            for on, score in scores.items():
+                if score is None:
                     continue
                 record = {"method": label, "seed": run.seed, "after": stage["name"], "on": on}
                 record |= {"miou": score, "split": self.split, "steps": stage["steps"]}
-                record |= {
-                    "scenario": tables.scenario_title(run),
-                    "run": run.path and str(run.path),
-                }
+                record |= {"scenario": rows[0].scenario, "run": run.path and str(run.path)}
                 if self.per_class and on in (run.domains if len(run.domains) > 1 else [ALL]):
                     ious = run.class_iou(None if on == ALL else on, stage["name"], self.split)
                     for name, iou in zip(run.classes, ious.tolist(), strict=True):

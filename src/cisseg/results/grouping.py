@@ -17,6 +17,8 @@ _PAPER_ORDER = ("Joint", "FT", "FE", "L2", "MAS", "EWC", "CIL", "LwF", "CIL+R", 
 class Row:
     label: str
     runs: list[Results]
+    scenario: str
+    """A title that no other scenario in the comparison has."""
 
     @property
     def first(self) -> Results:
@@ -24,7 +26,22 @@ class Row:
 
 
 def rows_by_scenario(runs: Sequence[Results]) -> list[list[Row]]:
-    return [_rows(group) for group in _group(runs, lambda run: digest(run.scenario))]
+    groups = _group(runs, lambda run: digest(run.scenario))
+    titles = [_title(group[0]) for group in groups]
+    return [
+        _rows(group, title if titles.count(title) == 1 else f"{title} ({_details(group[0])})")
+        for group, title in zip(groups, titles, strict=True)
+    ]
+
+
+def _title(run: Results) -> str:
+    size = f" at height {run.scenario['height']}" if run.scenario["height"] else ""
+    return " → ".join(run.domains) + size
+
+
+def _details(run: Results) -> str:
+    sizes = "/".join(str(task["images"]) for task in run.scenario["tasks"])
+    return f"tasks of {sizes} images, {digest(run.scenario)[:6]}"
 
 
 def _group(runs: Iterable[Results], key: Callable[[Results], Hashable]) -> list[list[Results]]:
@@ -34,7 +51,7 @@ def _group(runs: Iterable[Results], key: Callable[[Results], Hashable]) -> list[
     return list(groups.values())
 
 
-def _rows(runs: list[Results]) -> list[Row]:
+def _rows(runs: list[Results], scenario: str) -> list[Row]:
     groups = _group(runs, lambda run: (run.method, digest(run.settings), len(run.stages)))
     for group in groups:
         for twins in _group(group, lambda run: run.seed):
@@ -54,7 +71,7 @@ def _rows(runs: list[Results]) -> list[Row]:
         notes = _distinctions(settings, namesakes, flat)
         notes += ["unfinished"] * (not run.finished)
         label = f"{run.method} ({', '.join(notes)})" if notes else run.method
-        rows.append(Row(label, sorted(group, key=lambda run: run.seed)))
+        rows.append(Row(label, sorted(group, key=lambda run: run.seed), scenario))
     return sorted(rows, key=lambda row: _position(row.first.method))
 
 

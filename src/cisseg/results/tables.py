@@ -38,11 +38,6 @@ class Column(NamedTuple):
         return run.miou(self.on, after, split)
 
 
-def scenario_title(run: Results) -> str:
-    size = f" at height {run.scenario['height']}" if run.scenario["height"] else ""
-    return " → ".join(run.domains) + size
-
-
 def score_columns(run: Results) -> list[Column]:
     """The paper's layouts; for long sequences and one-class tasks, the field's old / new / all."""
     last, subsets = len(run.scenario["tasks"]) - 1, list(run.subsets.items())
@@ -63,7 +58,7 @@ def score_table(rows: list[Row], split: str, paper: bool) -> Table:
         (f"after {tasks[c.after]['name']}", overall if c.on == ALL else c.on) for c in columns
     ]
     table = Table(
-        f"mIoU (%) on {_SPLIT_NAMES[split]} images, {scenario_title(example)}",
+        f"mIoU (%) on {_SPLIT_NAMES[split]} images, {rows[0].scenario}",
         [("", "Method"), *headers, ("", "Seeds"), ("", "Steps")],
     )
     for row in rows:
@@ -75,11 +70,29 @@ def score_table(rows: list[Row], split: str, paper: bool) -> Table:
             table.rows.append([f"{row.first.method} (paper)", *theirs, None, None])
     if any(len(row.runs) > 1 for row in rows):
         table.notes.append("Mean ± sample standard deviation over seeds.")
+    table.notes += _caveats(rows)
     if columns[0].classes:
         table.notes.append("Old: the first task's classes. New: the rest. All classes compete.")
     if paper:
         table.notes.append(published(example)[1])
     return table
+
+
+def _caveats(rows: list[Row]) -> list[str]:
+    """What a row's name does not say."""
+    notes = []
+    changed = [
+        f"{row.label}: {', '.join(settings)}"
+        for row in rows
+        if (settings := [s for s in row.first.record["changed"] if s not in row.label])
+    ]
+    if changed:
+        notes.append(f"Settings other than the strategies' defaults. {'; '.join(changed)}.")
+    environments = [used for row in rows for run in row.runs for used in run.record["environments"]]
+    for key, name in (("precision", "precisions"), ("cisseg", "versions of cisseg")):
+        if len(values := sorted({used[key] for used in environments})) > 1:
+            notes.append(f"These runs used different {name}: {', '.join(values)}.")
+    return notes
 
 
 def class_table(rows: list[Row], domain: str, split: str) -> Table:

@@ -77,6 +77,16 @@ class Strategy(Plugin):
         """The method's name in tables."""
         return type(self).__name__
 
+    def changed_settings(self) -> list[str]:
+        """Those that differ from their defaults, and that the title does not show."""
+        fields = self.__pydantic_fields__  # type: ignore[attr-defined]
+        return [
+            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
+            for key, value in ((key, getattr(self, key)) for key in self.setting_names())
+            if value != fields[key].get_default(call_default_factory=True)
+            and not self.title.endswith(f" {value}")
+        ]
+
     @cached_property
     def state(self) -> dict[str, Tensor]:
         """Whatever must last from one task to the next. It survives a restart."""

@@ -76,7 +76,11 @@ def load_sweep(files: Sequence[str], overrides: Sequence[str] = ()) -> tuple[Swe
         else:
             run_overrides.append(override)
     plan = validate(SweepPlan, layers)
-    grids = [plan.grid | method.grid for method in plan.methods]
+    fixed = {override.partition("=")[0].strip() for override in run_overrides}
+    grids = [
+        {key: values for key, values in (plan.grid | method.grid).items() if key not in fixed}
+        for method in plan.methods
+    ]
     if len(plan.seeds) * sum(math.prod(map(len, grid.values())) for grid in grids) > _MAX_RUNS:
         raise CissegError(f"{path} describes more than {_MAX_RUNS:,} runs. Split it.")
 
