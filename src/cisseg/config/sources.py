@@ -153,6 +153,11 @@ class Layers:
                 if self.origin(("model", key)) != origin:
                     del model[key]
 
+    def folder(self, key: str) -> Path:
+        """Where the relative paths under `key` start: beside its file, or in the working folder."""
+        origin = Path(self.origin([key]))
+        return origin.parent if origin.is_file() else Path()
+
     def origin(self, key: Sequence[object]) -> str:
         """The last layer that set `key`, something around it or something within it."""
         wanted = tuple(map(str, key))

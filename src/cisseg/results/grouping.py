@@ -82,8 +82,8 @@ def _distinctions(
     notes = []
     for key, value in own.items():
         if key.startswith(("model.", "train.")):
-            usual = Counter(repr(other[key]) for other in everyone if key in other).most_common(1)
-            unusual = repr(value) != usual[0][0]
+            counts = Counter(repr(other[key]) for other in everyone if key in other)
+            unusual = counts.pop(repr(value)) <= max(counts.values(), default=0)
         else:
             unusual = key.startswith("strategies") and key not in namesakes[0]
         if unusual or any(other.get(key, value) != value for other in namesakes):

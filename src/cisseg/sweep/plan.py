@@ -84,11 +84,11 @@ def load_sweep(files: Sequence[str], overrides: Sequence[str] = ()) -> tuple[Swe
     if len(plan.seeds) * sum(math.prod(map(len, grid.values())) for grid in grids) > _MAX_RUNS:
         raise CissegError(f"{path} describes more than {_MAX_RUNS:,} runs. Split it.")
 
-    shared = [find_config(name, path.parent) for name in plan.configs]
+    shared = [find_config(name, layers.folder("configs")) for name in plan.configs]
     shared += [find_config(name) for name in files[1:]]
     jobs: dict[Path, Job] = {}
     for method, grid in zip(plan.methods, grids, strict=True):
-        own = [find_config(name, path.parent) for name in method.config]
+        own = [find_config(name, layers.folder("methods")) for name in method.config]
         inherited = Layers()
         for file in own + shared:
             inherited.add_file(file)

@@ -20,7 +20,8 @@ _MAX_TIMEOUTS = 100
 
 class _RequeuedRun:
     def __call__(self, config: Config, data: Path, out: Path) -> str | None:
-        logging.basicConfig(level=logging.INFO)
+        logging.getLogger("cisseg").addHandler(logging.StreamHandler())
+        logging.getLogger("cisseg").setLevel(logging.INFO)
         while True:
             try:
                 return attempt(config, data, out)
@@ -45,6 +46,7 @@ def run_on_slurm(
         import submitit
     except ImportError:
         raise CissegError("A sweep on Slurm needs submitit: pip install submitit") from None
+    logging.getLogger("submitit").propagate = False  # It has handlers of its own.
     given: dict[str, Any] = _DEFAULTS | {key: _numeric(value) for key, value in parameters.items()}
     try:
         executor = submitit.AutoExecutor(
