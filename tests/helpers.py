@@ -23,9 +23,9 @@ ROOT = Path(__file__).parent.parent
 METHODS = {
     "ft": [FT()],
     "fe": [FE()],
-    "l2": [L2()],
-    "ewc": [EWC()],
-    "mas": [MAS()],
+    "l2": [L2(weight=1)],
+    "ewc": [EWC(weight=1)],
+    "mas": [MAS(weight=1)],
     "lwf": [LwF()],
     "cil": [CIL()],
     "replay": [Replay(size=4)],

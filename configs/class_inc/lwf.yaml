@@ -1,2 +1,2 @@
 base: base.yaml
-strategies: [{name: lwf, weight: 1}]
+strategies: [lwf]

@@ -1,2 +1,2 @@
 base: base.yaml
-strategies: [{name: l2, weight: 1}]
+strategies: [{name: l2, weight: 0.01}]

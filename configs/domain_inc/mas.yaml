@@ -1,2 +1,2 @@
 base: base.yaml
-strategies: [{name: mas, weight: 1}]
+strategies: [{name: mas, weight: 0.01}]

@@ -1,2 +1,2 @@
 base: base.yaml
-strategies: [{name: ewc, weight: 1}]
+strategies: [ewc]

@@ -17,7 +17,7 @@ class LwF(Strategy):
     heads: ClassVar[Heads | None] = "shared"
     acts_on_first_task: ClassVar[bool] = False
 
-    weight: NonNegativeFloat = 1
+    weight: NonNegativeFloat = 10
     """λ."""
 
     def begin_task(self, task: TaskContext) -> None:

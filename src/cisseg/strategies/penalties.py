@@ -17,8 +17,7 @@ from cisseg.strategies.strategy import Step
 class Penalty(FT):
     abstract: ClassVar[bool] = True
 
-    weight: NonNegativeFloat = 1
-    """λ."""
+    weight: NonNegativeFloat
 
     def importance(self, name: str, old_shape: torch.Size) -> Tensor:
         raise NotImplementedError
@@ -44,6 +43,9 @@ class Penalty(FT):
 
 class L2(Penalty):
     """Every old weight matters equally."""
+
+    weight: NonNegativeFloat = 100
+    """λ."""
 
     def importance(self, name: str, old_shape: torch.Size) -> Tensor:
         return torch.ones(old_shape)
@@ -87,6 +89,9 @@ class GradientPenalty(Penalty):
 class EWC(GradientPenalty):
     """Elastic weight consolidation (Kirkpatrick et al. 2017), with the empirical Fisher."""
 
+    weight: NonNegativeFloat = 1e5
+    """λ."""
+
     def objective(self, step: Step) -> Tensor:
         return cross_entropy(step.log_probs, step.labels)
 
@@ -96,6 +101,9 @@ class EWC(GradientPenalty):
 
 class MAS(GradientPenalty):
     """Memory aware synapses (Aljundi et al. 2018)."""
+
+    weight: NonNegativeFloat = 10
+    """λ."""
 
     def objective(self, step: Step) -> Tensor:
         return step.logits.square().sum(1).mean()
