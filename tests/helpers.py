@@ -40,6 +40,11 @@ QUICK = ["model.pretrained=none", "train.epochs=1", "train.batch_size=4", "train
 TINY = [*QUICK, "model.name=plugins:Tiny", "train.lr=0.02", "device=cpu"]
 
 
+def train_cil(data, out):
+    """The arguments of a very small `cisseg train`."""
+    return ["train", "--config", "class_inc/cil", "--data", str(data), "--out", str(out), *TINY]
+
+
 def recipe(**changes):
     return Recipe(**{"epochs": 2, "batch_size": 4, "crop": (16, 32), "lr": 0.02} | changes)
 

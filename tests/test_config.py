@@ -1,5 +1,5 @@
 import pytest
-from helpers import QUICK, TINY
+from helpers import QUICK, TINY, train_cil
 
 from cisseg import Recipe, load_config
 from cisseg.config.sources import SHIPPED
@@ -190,17 +190,6 @@ def test_plugins_of_all_three_kinds(data, tmp_path, cli):
         "scenario.datasets=['plugins:Mine']",
         "strategies=[cil, {name: 'plugins:Confident', weight: 1e-2}]",
     ]
-    table = cli(
-        "train",
-        "--config",
-        "class_inc/cil",
-        "--data",
-        data,
-        "--out",
-        tmp_path,
-        *TINY,
-        *plugins,
-        "model.width=4",
-    )
+    table = cli(*train_cil(data, tmp_path), *plugins, "model.width=4")
     assert "CIL+Confident" in table
     assert cli("eval", tmp_path, "--recompute") == table

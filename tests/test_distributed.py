@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import torch
-from helpers import ROOT, TINY, assert_same_weights, matrices, run_python
+from helpers import ROOT, assert_same_weights, matrices, run_python, train_cil
 from two_processes import measure
 
 from cisseg import load_model, load_results
@@ -31,25 +31,8 @@ def test_two_processes_resume(data, tmp_path):
     )
 
     def train(out):
-        arguments = [
-            "-m",
-            "cisseg",
-            "train",
-            "--config",
-            "class_inc/cil",
-            "--data",
-            data,
-            "--out",
-            tmp_path / out,
-        ]
-        return [
-            *TORCHRUN,
-            *map(str, arguments),
-            *TINY,
-            "train.epochs=3",
-            "train.holdout_every=1",
-            strategies,
-        ]
+        settings = ["train.epochs=3", "train.holdout_every=1", strategies]
+        return [*TORCHRUN, "-m", "cisseg", *train_cil(data, tmp_path / out), *settings]
 
     stopped = subprocess.run(
         [sys.executable, *train("resumed")], capture_output=True, text=True, timeout=300

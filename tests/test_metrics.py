@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, save, setup_for
+from helpers import save, setup_for, train_cil
 from plugins import Tiny
 
 from cisseg import load_config, load_model
@@ -73,18 +73,7 @@ def test_the_official_evaluator_gives_evals_score_for_predicts_files(
     model, data, tmp_path, cli, official
 ):
     run, masks = tmp_path / "run", tmp_path / "masks"
-    cli(
-        "train",
-        "--config",
-        "class_inc/cil",
-        "--data",
-        data,
-        "--out",
-        run,
-        *TINY,
-        f"model.name={model}",
-        "train.epochs=10",
-    )
+    cli(*train_cil(data, run), f"model.name={model}", "train.epochs=10")
     cli("predict", run, data / "cityscapes/leftImg8bit/val", "--out", masks, "--format", "labelids")
     ours = json.loads(cli("eval", run, "--format", "json"))[-1]
     assert (ours["after"], ours["on"]) == ("S3", "all")

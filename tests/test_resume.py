@@ -12,11 +12,11 @@ from filelock import FileLock
 from helpers import (
     METHODS,
     ROOT,
-    TINY,
     assert_same_weights,
     matrices,
     run_python,
     signal_at,
+    train_cil,
     trainer,
 )
 from plugins import Confident, Explodes
@@ -102,18 +102,7 @@ def test_early_stopping_keeps_the_best_weights_across_a_resume(classes, tmp_path
 
 def test_moving_is_no_change_and_other_settings_are_refused(data, tmp_path, cli):
     def train(data, out, *more, fails=False):
-        return cli(
-            "train",
-            "--config",
-            "class_inc/cil",
-            "--data",
-            data,
-            "--out",
-            out,
-            *TINY,
-            *more,
-            fails=fails,
-        )
+        return cli(*train_cil(data, out), *more, fails=fails)
 
     expected = train(data, tmp_path / "whole")
     with signal_at(1, 0):

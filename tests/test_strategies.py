@@ -257,4 +257,6 @@ def test_impossible_combinations_are_refused(classes):
     with pytest.raises(CissegError, match=r"needs model\.heads=shared"):
         trainer(classes, [MiB()], Tiny(heads="per_task"))
     with pytest.raises(CissegError, match="at least 2"):
-        trainer(classes, [LwF(), Replay()], batch_size=1).fit()
+        trainer(classes, [LwF(), Replay()], batch_size=1)
+    with pytest.raises(CissegError, match="DeepLabV3 needs"):
+        trainer(classes, model=DeepLabV3(), batch_size=1)

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from helpers import QUICK, TINY, matrices
+from helpers import QUICK, TINY, matrices, train_cil
 
 from cisseg import load_results
 from cisseg.engine.step import Stepper
@@ -69,17 +69,7 @@ def test_a_preempted_job_is_requeued_and_resumes(sweep, data, tmp_path, cli):
     assert marker.exists()
     logs = "".join(path.read_text() for path in (tmp_path / "out/slurm").glob("*log*"))
     assert "1 of 3 tasks are done" in logs
-    cli(
-        "train",
-        "--config",
-        "class_inc/cil",
-        "--data",
-        data,
-        "--out",
-        tmp_path / "whole",
-        *TINY,
-        strategies,
-    )
+    cli(*train_cil(data, tmp_path / "whole"), strategies)
     requeued, whole = load_results(tmp_path / "out", tmp_path / "whole")
     assert matrices(requeued) == matrices(whole)
 

@@ -37,12 +37,8 @@ class TaskSetup:
         hardware: Hardware,
         seed: int,
     ) -> None:
-        self.model, self.scenario, self.index, self.task = (
-            model,
-            scenario,
-            index,
-            scenario.tasks[index],
-        )
+        self.model, self.scenario, self.index = model, scenario, index
+        self.task = scenario.tasks[index]
         self.recipe, self.hardware, self.seed = recipe, hardware, seed
         self.background = any(strategy.background for strategy in strategies)
         self.strategies = [s for s in strategies if index > 0 or s.acts_on_first_task]
@@ -153,11 +149,12 @@ class TaskSetup:
         return None if competing.all() else competing.to(self.hardware.device)
 
     def _stored_rows(self) -> int:
-        if not self.stored:
-            return 0
-        if self.recipe.batch_size < 2:
-            raise CissegError("Replay needs a train.batch_size of at least 2.")
-        return max(1, int(self.requests.stored_share * self.recipe.batch_size))
+        rows = (
+            max(1, int(self.requests.stored_share * self.recipe.batch_size)) if self.stored else 0
+        )
+        if rows >= self.recipe.batch_size:
+            raise CissegError("Stored images would fill the whole batch. Raise train.batch_size.")
+        return rows
 
     def _class_weights(self) -> Tensor | None:
         if self.recipe.class_weights is None:

@@ -54,12 +54,8 @@ class Trainer:
     ) -> None:
         if not isinstance(model, Model):
             raise CissegError("`model` must be a cisseg.models.Model, such as ERFNet().")
-        self.model, self.scenario, self.recipe, self.seed = (
-            model,
-            scenario,
-            recipe or Recipe(),
-            seed,
-        )
+        self.model, self.scenario, self.seed = model, scenario, seed
+        self.recipe = recipe or Recipe()
         self._given = _flatten(strategies)
         self.out = None if out is None else Path(out).expanduser()
         self.name = name or (
@@ -68,13 +64,20 @@ class Trainer:
         self.config = config
         self.hardware = Hardware.choose(device, self.recipe.precision)
         self.heads = model.heads or preferred_heads(self._given)
+        self._refuse_impossible()
+
+    def _refuse_impossible(self) -> None:
+        """Now, rather than hours later in the second task."""
         has_background = any(strategy.background for strategy in self._given)
-        if len(scenario.tasks[0].classes) == 1 and not has_background:
+        if len(self.scenario.tasks[0].classes) == 1 and not has_background:
             raise CissegError("A softmax over one class learns nothing: give the first task two.")
         if has_background and self.heads != "shared":
-            raise CissegError(
-                f"{self.name} has a background output, which needs model.heads=shared."
-            )
+            raise CissegError(f"{self.name} has a background, which needs model.heads=shared.")
+        parts: list[Model | Strategy] = [self.model, *self._given]
+        for part in parts:
+            if self.recipe.batch_size < part.min_batch_size:
+                needed = f"a train.batch_size of at least {part.min_batch_size}"
+                raise CissegError(f"{type(part).__name__} needs {needed}.")
 
     def fit(self) -> Results:
         with remedies(), processes.joined(self.hardware.device):

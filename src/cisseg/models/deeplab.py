@@ -8,6 +8,7 @@ from cisseg.models.model import Model
 
 
 class DeepLabV3(Model):
+    min_batch_size: ClassVar[int] = 2  # One BatchNorm sees a single value for each image.
     imagenet_url: ClassVar[str] = "https://download.pytorch.org/models/resnet50-0676ba61.pth"
 
     def encoder(self) -> nn.Module:

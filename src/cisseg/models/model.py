@@ -24,6 +24,7 @@ class Model(Plugin):
     abstract: ClassVar[bool] = True
     stride: ClassVar[int] = 1
     """Images are padded to a multiple of this."""
+    min_batch_size: ClassVar[int] = 1
     imagenet_url: ClassVar[str | None] = None
 
     pretrained: str = "none"

@@ -23,6 +23,7 @@ class Mosaic(Strategy):
     heads: ClassVar[Heads | None] = "shared"
     background: ClassVar[bool] = True
     acts_on_first_task: ClassVar[bool] = False
+    min_batch_size: ClassVar[int] = 2
 
     size: PositiveInt = 32
     """Stored images."""

@@ -17,6 +17,7 @@ class Replay(Strategy):
     # learns to recognise those images instead of the classes.
     heads: ClassVar[Heads | None] = "per_task"
     acts_on_first_task: ClassVar[bool] = False
+    min_batch_size: ClassVar[int] = 2
 
     size: PositiveInt = 32
     """Stored images, shared evenly among past tasks. A task with fewer keeps all of its own."""

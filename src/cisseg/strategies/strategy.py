@@ -71,6 +71,7 @@ class Strategy(Plugin):
     """Whether output 0 is a background, which learns unlabelled pixels and is never predicted."""
     acts_on_first_task: ClassVar[bool] = True
     """If not, only `end_task` is called for that task, whose weights can then be reused."""
+    min_batch_size: ClassVar[int] = 1
 
     @property
     def title(self) -> str:
