@@ -32,7 +32,7 @@ class Hardware:
             has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
             _keep_freed_memory()
-            has_bf16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+            has_bf16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
         return cls(chosen, has_bf16 if precision == "auto" else precision == "bf16")
 
     @property
