@@ -64,6 +64,7 @@ def measure(folder, tasks):
 if __name__ == "__main__":
     print("| Images | Tasks | Decoded MB | Indexing, s | Run, s | Owned memory, MB |")
     print("| --: | --: | --: | --: | --: | --: |")
+    owned = []
     for images, tasks in CASES:
         with (
             tempfile.TemporaryDirectory() as scratch,
@@ -71,5 +72,7 @@ if __name__ == "__main__":
         ):
             write_data(Path(scratch), images)
             indexing, run, memory = fresh.submit(measure, Path(scratch), tasks).result()
+        owned.append(memory)
         decoded = images * HEIGHT * WIDTH * 4 / 1e6
         print(f"| {images} | {tasks} | {decoded:.0f} | {indexing:.1f} | {run:.1f} | {memory:.0f} |")
+    assert max(owned) <= 1.25 * owned[0], "Memory grows with the job."

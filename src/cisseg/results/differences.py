@@ -1,5 +1,6 @@
 """Says how two sets of settings differ."""
 
+import json
 from typing import Any
 
 _UNSET = "(unset)"
@@ -17,13 +18,20 @@ def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def shown(value: Any) -> str:
+    """As it would be typed in a config."""
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 def describe_differences(before: Any, now: Any) -> str:
     """A line for each key that differs; empty if none does."""
     old, new = flatten(before), flatten(now)
     lines = [
         f"  {key}: other images or labels"
         if key.endswith(("data", "holdout_data")) and key.startswith("scenario.")
-        else f"  {key}: {old.get(key, _UNSET)} → {new.get(key, _UNSET)}"
+        else f"  {key}: {shown(old.get(key, _UNSET))} → {shown(new.get(key, _UNSET))}"
         for key in old | new
         if old.get(key, _UNSET) != new.get(key, _UNSET)
     ]

@@ -7,7 +7,7 @@ from typing import Any
 
 from cisseg.errors import CissegError
 from cisseg.files import digest
-from cisseg.results.differences import flatten
+from cisseg.results.differences import flatten, shown
 from cisseg.results.run import Results
 
 _PAPER_ORDER = ("Joint", "FT", "FE", "L2", "MAS", "EWC", "CIL", "LwF", "CIL+R", "LwF+R", "Replay")
@@ -88,7 +88,7 @@ def _distinctions(
             unusual = key.startswith("strategies") and key not in namesakes[0]
         if unusual or any(other.get(key, value) != value for other in namesakes):
             short = key.rpartition(".")[2] if key.startswith("strategies") else key
-            notes.append(f"{short}={value:g}" if isinstance(value, float) else f"{short}={value}")
+            notes.append(f"{short}={shown(value)}")
     return notes
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from cisseg.classes import VOID
 from cisseg.losses import Mean, pixel_cross_entropy
 from cisseg.models import Heads, Segmenter
+from cisseg.results.differences import shown
 from cisseg.settings import Plugin
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ class Strategy(Plugin):
         """Those that differ from their defaults, and that the title does not show."""
         fields = self.__pydantic_fields__  # type: ignore[attr-defined]
         return [
-            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
+            f"{key}={shown(value)}"
             for key, value in ((key, getattr(self, key)) for key in self.setting_names())
             if value != fields[key].get_default(call_default_factory=True)
             and not self.title.endswith(f" {value}")
