@@ -22,7 +22,7 @@ def from_text(tmp_path, text):
 def test_every_method_config_trains(name, data, tmp_path, cli):
     table = cli("train", "--config", name, "--data", data, "--out", tmp_path, *TINY)
     assert table == cli("eval", tmp_path)
-    assert table.splitlines()[-1].lower().startswith(name.split("/")[1][:2])
+    assert table.splitlines()[4].lower().startswith(name.split("/")[1][:2])
 
 
 @pytest.mark.parametrize(
