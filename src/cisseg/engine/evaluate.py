@@ -86,13 +86,14 @@ class Predictor:
 def _argmax(planes: Tensor, outputs: list[int], group: Sequence[int]) -> Tensor:
     # Plane by plane, because torch's argmax over a short axis is not vectorised on the CPU.
     best = planes[outputs.index(group[0])].clone()
-    chosen = torch.full_like(best, group[0], dtype=torch.uint8)
+    # Comparisons are vectorised only into their inputs' type. bf16 holds every byte exactly.
+    chosen, better = torch.full_like(best, group[0]), torch.empty_like(best)
     for index in group[1:]:
         plane = planes[outputs.index(index)]
         # Classes ascend, so the maximum keeps the last one that was strictly better.
-        torch.maximum(chosen, (plane > best).view(torch.uint8) * index, out=chosen)
+        torch.maximum(chosen, torch.gt(plane, best, out=better).mul_(index), out=chosen)
         torch.maximum(best, plane, out=best)
-    return chosen
+    return chosen.to(torch.uint8)
 
 
 def score(predictor: Predictor, scenario: Scenario, domains: dict[str, Images]) -> dict[str, Any]:

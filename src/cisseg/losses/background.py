@@ -17,5 +17,6 @@ def unbiased_cross_entropy(log_probs: Tensor, labels: Tensor, old: int) -> Tenso
 def unbiased_distillation(log_probs: Tensor, teacher_log_probs: Tensor) -> Tensor:
     """Per pixel. What the teacher calls background may be any new class."""
     old = teacher_log_probs.shape[1]
-    unknown = torch.cat([log_probs[:, :1], log_probs[:, old:]], 1).logsumexp(1, keepdim=True)
-    return distillation(torch.cat([unknown, log_probs[:, 1:old]], 1), teacher_log_probs)
+    background, known, new = log_probs.split([1, old - 1, log_probs.shape[1] - old], 1)
+    unknown = torch.cat([background, new], 1).logsumexp(1, keepdim=True)
+    return distillation(torch.cat([unknown, known], 1), teacher_log_probs)

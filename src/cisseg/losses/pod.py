@@ -8,11 +8,29 @@ from torch import Tensor
 
 def local_pod(student: Tensor, teacher: Tensor, scales: Sequence[int] = (1, 2, 4)) -> Tensor:
     """Per image, the distance between the row and column means of squared features, in tiles."""
-    difference = student.float().square() - teacher.float().square()
-    strips = []
-    for scale in scales:
-        # The rows of all tiles in one column of tiles make one strip, and likewise the columns.
-        for axis in (2, 3):
-            bands = difference.tensor_split(min(scale, difference.shape[axis]), axis)
-            strips += [band.mean(axis).flatten(1) for band in bands]
-    return torch.linalg.vector_norm(torch.cat(strips, 1), dim=1)
+    return torch.linalg.vector_norm(_strips(student, scales) - _strips(teacher, scales), dim=1)
+
+
+def _strips(features: Tensor, scales: Sequence[int]) -> Tensor:
+    """The rows of all tiles in one column of tiles make one strip, and likewise the columns."""
+    squares = features.float().square()
+    down, across = (_band_means(size, scales, squares) for size in squares.shape[2:])
+    if squares.is_contiguous():
+        strips = [down @ squares, squares @ across.T]
+    else:
+        # Gradients in another layout than the features' would slow the layers before them.
+        pixels = squares.permute(0, 2, 3, 1)
+        columns = down.expand(len(pixels), -1, -1) @ pixels.flatten(2)
+        rows = across.expand(*pixels.shape[:2], -1, -1) @ pixels
+        strips = [
+            part.permute(0, 3, 1, 2) for part in (columns.unflatten(2, pixels.shape[2:]), rows)
+        ]
+    return torch.cat([part.flatten(1) for part in strips], 1)
+
+
+def _band_means(size: int, scales: Sequence[int], like: Tensor) -> Tensor:
+    """Bands × size: a matrix that averages each band of each scale, all in one pass."""
+    members = torch.eye(size, dtype=like.dtype, device=like.device)
+    return torch.stack(
+        [band.mean(0) for scale in scales for band in members.tensor_split(min(scale, size))]
+    )

@@ -14,6 +14,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from cisseg.errors import CissegError
 from cisseg.models.model import Model
+from cisseg.models.operations import conv_relu, double, halve
 
 _EPS = 1e-3
 _CONV_BEFORE = {"bn": "conv", "bn1": "conv1x3_1", "bn2": "conv1x3_2"}
@@ -27,7 +28,7 @@ class Down(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         convolved = self.conv(x)
-        pooled = F.max_pool2d(x, 2).to(convolved.dtype)
+        pooled = halve(x).to(convolved.dtype)
         return self.bn(torch.cat([convolved, pooled], 1)).relu_()
 
 
@@ -45,14 +46,15 @@ class Block(nn.Module):
             width, width, (1, 3), padding=(0, d), dilation=(1, d), bias=False
         )
         self.bn2: nn.Module = nn.BatchNorm2d(width, _EPS)
-        self.dropout = nn.Dropout2d(dropout, inplace=True)
+        self.dropout: nn.Module = nn.Dropout2d(dropout, inplace=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.bn1(self.conv1x3_1(self.conv3x1_1(x).relu_())).relu_()
-        y = self.bn2(self.conv1x3_2(self.conv3x1_2(y).relu_()))
-        return self.dropout(y).add_(x).relu_()
+        y = conv_relu(conv_relu(x, self.conv3x1_1), self.conv1x3_1, self.bn1)
+        y = conv_relu(y, self.conv3x1_2)
+        return conv_relu(y, self.conv1x3_2, self.bn2, self.dropout, skip=x)
 
     def fold_norms(self) -> None:
+        self.dropout = nn.Identity()
         self.conv1x3_1, self.bn1 = fuse_conv_bn_eval(self.conv1x3_1, self.bn1), nn.Identity()  # type: ignore[arg-type]
         self.conv1x3_2, self.bn2 = fuse_conv_bn_eval(self.conv1x3_2, self.bn2), nn.Identity()  # type: ignore[arg-type]
 
@@ -75,8 +77,9 @@ class Classifier(nn.ConvTranspose2d):
         super().__init__(inputs, classes, 2, stride=2)
 
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        assert self.bias is not None
         # cuDNN wants channels in eights, and would pad the activations. A CPU gains nothing.
-        return self.padded(input) if input.is_cuda else super().forward(input)
+        return self.padded(input) if input.is_cuda else double(input, self.weight, self.bias)
 
     def padded(self, x: Tensor) -> Tensor:
         assert self.bias is not None

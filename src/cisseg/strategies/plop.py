@@ -48,8 +48,8 @@ class PLOP(Strategy):
         ce = pixel_cross_entropy(step.log_probs, labels) * step.label_weights(labels)
 
         old = step.teacher_logits.shape[1]
-        unknown = step.logits[:, :1] + step.logits[:, old:].sum(1, keepdim=True)
-        logits = torch.cat([unknown, step.logits[:, 1:old]], 1)
+        background, known, new = step.logits.split([1, old - 1, step.logits.shape[1] - old], 1)
+        logits = torch.cat([background + new.sum(1, keepdim=True), known], 1)
         pods = [local_pod(*pair) for pair in zip(step.features, step.teacher_features, strict=True)]
         pods.append(self.logit_share * local_pod(logits, step.teacher_logits))
         pod = self.weight * self._schedule * torch.stack(pods).mean()
