@@ -33,7 +33,7 @@ METHODS = {
     "lwf_replay": [LwF(), Replay(size=4, selection="balanced")],
     "mib": [MiB()],
     "plop": [PLOP()],
-    "mosaic": [Mosaic(size=4, rare=0.1)],
+    "mosaic": [Mosaic(size=4)],
 }
 
 QUICK = ["model.pretrained=none", "train.epochs=1", "train.batch_size=4", "train.crop=[16,32]"]

@@ -150,22 +150,48 @@ def test_plop_equals_its_formula(seed, unlabelled):
     assert [terms["ce"].item(), terms["pod"].item()] == pytest.approx([ce, pod], rel=1e-5)
 
 
+def mosaic():
+    strategy = Mosaic()
+    strategy._old_outputs, strategy._weights = OLD, torch.tensor([2.0, 1, 3, 9, 4]).double()
+    return strategy
+
+
+def normalised(values):
+    values = list(values)
+    return [value / sum(values) for value in values]
+
+
 @CASES
-def test_mosaic_equals_its_formula(seed, unlabelled):
-    step, weights = make_step(seed, unlabelled), [1.0, 2, 3, 4, 5]
-    step.class_weights = torch.tensor(weights)
+@pytest.mark.parametrize("tilt", [None, [1.0, 2, 3, 4, 5]])
+def test_mosaic_equals_its_formula(seed, unlabelled, tilt):
+    step, strategy = make_step(seed, unlabelled), mosaic()
+    step.labels[1, 0] = 1  # The stored row's own label. Its others stand for pasted pixels.
+    step.class_weights = tilt and torch.tensor(tilt).double()
+    w, tilt = strategy._weights.tolist(), tilt or [1] * ALL
     total = norm = 0
     for row, y, p, q in pixels(step):
-        if row == 0 and y != VOID:
-            weight, loss = weights[y], -math.log(p[y])
+        weighted = normalised(a * b for a, b in zip(p, w, strict=True))
+        p, q = (normalised(a / b for a, b in zip(z, tilt, strict=False)) for z in (p, q))
+        if OLD <= y < ALL:
+            target = [float(c == y) for c in range(ALL)]
+        elif row == 1 and y == VOID:
+            target = [a * sum(p[:OLD]) for a in q] + p[OLD:]
         else:
-            weight = sum(a * w for a, w in zip(q, weights, strict=False))
-            loss = soft_ce(q, merged(p) if row == 1 else p)
-        total, norm = total + weight * loss, norm + weight
-    assert sum(Mosaic().losses(step).values()).item() == pytest.approx(total / norm, rel=1e-5)
+            target = q
+        target = [a * w[c] * tilt[c] for c, a in enumerate(target)]
+        total, norm = total + soft_ce(target, weighted), norm + sum(target)
+    assert strategy.losses(step)["ce"].item() == pytest.approx(total / norm, rel=1e-5)
 
 
-@pytest.mark.parametrize("strategy", [CIL(), LwF(), MiB(), plop(), Mosaic()], ids=lambda s: s.title)
+def test_mosaics_weights_leave_a_right_softmax_where_it_is():
+    step = make_step(0, unlabelled=1)
+    step.replayed = torch.ones(2, 1, 1, dtype=torch.bool)
+    step.teacher_log_probs = step.logits.detach()[:, :OLD].log_softmax(1)
+    mosaic().losses(step)["ce"].backward()
+    assert step.logits.grad.abs().max() < 1e-12
+
+
+@pytest.mark.parametrize("strategy", [CIL(), LwF(), MiB(), plop(), mosaic()], ids=lambda s: s.title)
 @pytest.mark.parametrize("unlabelled", [0, 1])
 @pytest.mark.parametrize("size", [(2, 4), (8, 16), (1, 3)])
 def test_empty_masks_small_maps_and_saturated_logits_are_finite(strategy, unlabelled, size):

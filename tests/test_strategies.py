@@ -212,27 +212,46 @@ def test_plops_thresholds_are_each_classs_median_entropy(classes):
         assert setup.strategies[0]._thresholds[output] == pytest.approx(median.item(), abs=3e-4)
 
 
-def test_mosaic_pastes_rare_stored_objects_with_their_pixels(classes):
-    plain, pasted = (
-        setup_for(classes, [Mosaic(size=4, paste=paste, rare=0.2, jitter=0)], index=2)
-        for paste in (0, 1)
-    )
-    assert pasted.steps == setup_for(classes, [CIL()], index=2).steps
-    shares = pasted.strategies[0].state["shares"]
+def test_mosaic_pastes_new_objects_with_their_pixels_into_stored_rows(classes):
+    plain, pasted = (setup_for(classes, [Mosaic(size=4, paste=p)], index=2) for p in (0, 1))
     count = 0
     for before, after in zip(batches(plain, 8), batches(pasted, 8), strict=True):
-        changed = before.labels != after.labels
-        count += changed.sum()
-        assert not changed[-after.stored :].any()
-        assert all(
-            0 < shares[pasted.outputs[label]] < 0.2 for label in after.labels[changed].unique()
-        )
-        assert torch.equal(
-            before.images.movedim(1, -1)[~changed], after.images.movedim(1, -1)[~changed]
-        )
-        donor = set(after.images[-1, 0].flatten().tolist())
-        assert set(after.images[:, 0][changed].tolist()) <= donor
+        assert after.stored == 1
+        assert torch.equal(before.images[:-1], after.images[:-1])
+        assert torch.equal(before.labels[:-1], after.labels[:-1])
+        objects = before.labels[0] != VOID
+        count += objects.sum()
+        for old, new in ((before.images, after.images), (before.labels, after.labels)):
+            assert torch.equal(new[-1], torch.where(objects, old[0], old[-1]))
     assert count > 50
+
+
+def test_mosaic_splices_each_stored_row_with_its_neighbour(domains):
+    plain, spliced = (setup_for(domains, [Mosaic(size=4, splice=s)]) for s in (False, True))
+    for before, after in zip(batches(plain, 4), batches(spliced, 4), strict=True):
+        first, second = before.images[2:]
+        own = (after.images[2] == first).all(0).all(0)
+        cut = int(own.sum())
+        assert 8 <= cut <= 24
+        assert torch.equal(after.images[2], torch.cat([first[..., :cut], second[..., cut:]], -1))
+        assert torch.equal(after.labels[2, :, cut:], before.labels[3, :, cut:])
+
+
+def test_mosaic_tells_new_classes_from_a_new_domain(classes, domains):
+    new_classes, new_domain = (setup_for(s, [Mosaic()], batch_size=8) for s in (classes, domains))
+    assert (new_classes.stored_rows, new_classes.requests.lr_scale) == (1, 1)
+    assert (new_domain.stored_rows, new_domain.requests.lr_scale) == (4, 0.2)
+    road, truck = (classes.tasks[i].train.class_shares[c] for i, c in ((0, 0), (1, 14)))
+    weights = dict(zip(new_classes.outputs, new_classes.strategies[0]._weights, strict=True))
+    assert weights[0] == pytest.approx((1 + 0.1 / (0.001 + road)) ** 0.5)
+    assert weights[14] == pytest.approx(3 * (1 + 0.1 / (0.001 + truck)) ** 0.5)
+
+
+@pytest.mark.parametrize("strategy", [Mosaic(), Mosaic(size=0), Replay(extra_steps=False)])
+def test_stored_images_can_cost_no_extra_steps(classes, strategy):
+    setup = setup_for(classes, [strategy])
+    assert setup.steps == setup_for(classes, [CIL()]).steps
+    assert Stepper(setup).run(0).isfinite().all()
 
 
 @pytest.mark.parametrize("method", ["ft", "cil", "replay", "mib", "plop", "mosaic"])

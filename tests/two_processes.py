@@ -11,7 +11,7 @@ from cisseg.engine import processes
 from cisseg.engine.evaluate import Predictor, score
 from cisseg.engine.step import Stepper
 from cisseg.errors import CissegError
-from cisseg.strategies import CIL, FT
+from cisseg.strategies import CIL, FT, Calibrate
 
 
 def measure(data):
@@ -35,6 +35,9 @@ def measure(data):
     images = kitti.tasks[0].train + kitti.val["cityscapes"]
     setup = setup_for(scenario, [], 2, model)
     found["confusion"] = score(Predictor(setup.model, setup.hardware), scenario, {"mix": images})
+    setup = setup_for(scenario, [], 2, model, precision="fp32")
+    Calibrate().end_task(setup.context())
+    found["offsets"] = setup.requests.offsets
     try:
         trainer(scenario, batch_size=3).fit()
     except CissegError as error:

@@ -16,6 +16,7 @@ from cisseg.files import atomic_write, write_json
 from cisseg.models import Segmenter
 from cisseg.results import FORMAT_VERSION, RunFiles, read_json
 from cisseg.results.differences import describe_differences
+from cisseg.results.layout import read_record
 
 
 class RunFolder:
@@ -49,7 +50,7 @@ class RunFolder:
                 f"Another process is training in {folder}. Wait, or use another --out."
             ) from None
         if self.files.record.exists():
-            stored = read_json(self.files.record)
+            stored = read_record(self.files.record)
             refuse_other_settings(folder, stored, record)
             if self.files.results.exists() and read_json(self.files.results)["finished"]:
                 return stored
@@ -83,6 +84,8 @@ class RunFolder:
         if self.writes:
             weights = {name: value.cpu() for name, value in model.state_dict().items()}
             content = {"heads": model.heads, "groups": model.groups, "weights": weights}
+            if model.offsets is not None:
+                content["offsets"] = model.offsets.cpu()
             save_tensors(self.files.weights(index), content)
 
     def save_samples(self, index: int, domain: int, samples: list[Pixels]) -> None:
@@ -104,6 +107,7 @@ def load_weights(model: Segmenter, path: Path) -> None:
     model.heads = stored["heads"]
     for group in stored["groups"]:
         model.add_classes(group)
+    model.offsets = stored.get("offsets")
     try:
         model.load_state_dict(stored["weights"])
     except RuntimeError as error:

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from cisseg.classes import VOID
 from cisseg.data import Images, Scenario
 from cisseg.engine import processes
-from cisseg.engine.evaluate import inference_copy, uploaded
+from cisseg.engine.evaluate import Predictor, inference_copy, uploaded
 from cisseg.engine.hardware import Hardware
 from cisseg.engine.objective import Objective
 from cisseg.engine.recipe import Recipe
@@ -45,6 +45,7 @@ class TaskSetup:
         self.requests = Requests()
         self._old_shapes = {name: value.shape for name, value in model.state_dict().items()}
         self._old_outputs = len(model.classes)
+        model.offsets = None  # They serve predictions; neither teacher nor student has them.
         self._previous = inference_copy(model, hardware) if index else None
 
         torch.manual_seed(derive_seed(seed, index))
@@ -84,6 +85,8 @@ class TaskSetup:
             device=self.hardware.device,
             rng=np.random.default_rng([self.seed, self.index, 3]),
             each_image=self._each_image,
+            logits_of=self._logits_of,
+            class_weights=self._class_weights(self.model.classes),
             sum_over_processes=processes.total,
             requests=self.requests,
         )
@@ -128,7 +131,7 @@ class TaskSetup:
             self.strategies,
             self.hardware,
             mean,
-            self._class_weights(),
+            self._class_weights(self.outputs),
             self.background,
         )
 
@@ -156,24 +159,28 @@ class TaskSetup:
             raise CissegError("Stored images would fill the whole batch. Raise train.batch_size.")
         return rows
 
-    def _class_weights(self) -> Tensor | None:
+    def _class_weights(self, outputs: Sequence[int]) -> Tensor | None:
         if self.recipe.class_weights is None:
             return None
         shares: dict[int, float] = {}
         for task in self.scenario.tasks[: self.index + 1]:
             shares |= {index: task.train.class_shares[index] for index in task.classes}
         shares[BACKGROUND] = max(0, 1 - sum(shares.values()))
-        weights = [1 / math.log(self.recipe.class_weights + shares[c]) for c in self.outputs]
+        weights = [1 / math.log(self.recipe.class_weights + shares[c]) for c in outputs]
         return torch.tensor(weights, device=self.hardware.device)
 
     def _each_image(self, images: Images) -> Iterator[Step]:
         self.model.eval()
         objective, table = self.objective(), self.label_tables([self.task.classes])[0]
         objective.mean = masked_mean
-        own = [[i] for i in range(processes.rank(), len(images), processes.count())]
         replayed = torch.zeros(1, 1, 1, dtype=torch.bool, device=self.hardware.device)
-        batches = uploaded(images, own, self.hardware)
-        for pixels in tqdm(
-            batches, self.task.name, len(own), unit="image", leave=False, disable=None
-        ):
+        for pixels in self._own_share(images):
             yield objective.step(normalize(pixels), table[pixels[..., 3].long()], replayed)
+
+    def _logits_of(self, images: Images) -> Iterator[Tensor]:
+        return map(Predictor(self.model, self.hardware).logits, self._own_share(images))
+
+    def _own_share(self, images: Images) -> Iterator[Tensor]:
+        own = [[i] for i in range(processes.rank(), len(images), processes.count())]
+        batches = uploaded(images, own, self.hardware)
+        yield from tqdm(batches, self.task.name, len(own), unit="image", leave=False, disable=None)

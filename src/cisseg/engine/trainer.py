@@ -58,9 +58,7 @@ class Trainer:
         self.recipe = recipe or Recipe()
         self._given = _flatten(strategies)
         self.out = None if out is None else Path(out).expanduser()
-        self.name = name or (
-            "Joint" if scenario.merged and not self._given else method_title(self._given)
-        )
+        self.name = name or method_title(self._given, joint=bool(scenario.merged))
         self.config = config
         self.hardware = Hardware.choose(device, self.recipe.precision)
         self.heads = model.heads or preferred_heads(self._given)
@@ -164,6 +162,7 @@ class Trainer:
         started = time.monotonic()
         for strategy in self.strategies:
             strategy.end_task(setup.context())
+        self.network.offsets = setup.requests.offsets
         seconds += progress.seconds + time.monotonic() - started
         self._stages.append(
             {

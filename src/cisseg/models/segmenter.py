@@ -41,6 +41,9 @@ class Segmenter(nn.Module):
         self.decoders = nn.ModuleList()
         self.groups: list[list[int]] = []
         """The classes of each decoder."""
+        self.offsets: Tensor | None
+        """Added to the logits of a finished task, if a strategy calibrated them."""
+        self.register_buffer("offsets", None, persistent=False)
 
     @property
     def classes(self) -> list[int]:
@@ -77,6 +80,8 @@ class Segmenter(nn.Module):
             logits = F.interpolate(logits, images.shape[-2:], mode="bilinear")
         if logits.shape[-2:] != (height, width):
             logits = logits[..., :height, :width]
+        if self.offsets is not None and decoders is None:
+            logits = logits + self.offsets.to(logits.dtype)[:, None, None]
         return logits, [features] if isinstance(features, Tensor) else list(features)
 
     def frozen_copy(self) -> "Segmenter":

@@ -45,6 +45,15 @@ def read_json(path: Path) -> dict[str, Any]:
         raise CissegError(f"Cannot read {path}: {error}") from error
 
 
+def read_record(path: Path) -> dict[str, Any]:
+    """A `run.json`, with the values that later settings had when it was written."""
+    record = read_json(path)
+    for strategy in record.get("settings", {}).get("strategies", ()):
+        if strategy["name"] == "replay":
+            strategy.setdefault("extra_steps", True)
+    return record
+
+
 def find_runs(paths: Iterable[str | Path]) -> list[Path]:
     """The run folders at or below `paths`, each once."""
     runs: dict[Path, Path] = {}

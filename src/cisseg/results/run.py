@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cisseg.errors import CissegError, suggest
 from cisseg.metrics import class_iou, mean_score, miou
-from cisseg.results.layout import RunFiles, find_runs, read_json
+from cisseg.results.layout import RunFiles, find_runs, read_json, read_record
 
 ALL = "all"
 
@@ -43,7 +43,7 @@ class Results:
             raise CissegError(f"{folder} is not a run's folder: it has no {files.record.name}.")
         try:
             stages = read_json(files.results)["stages"] if files.results.exists() else []
-            return cls(read_json(files.record), stages, files.folder)
+            return cls(read_record(files.record), stages, files.folder)
         except (KeyError, TypeError) as error:
             raise CissegError(f"The run in {folder} is damaged: it lacks {error}.") from error
 

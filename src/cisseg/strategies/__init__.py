@@ -1,5 +1,6 @@
 """Continual-learning methods. They combine as a list: `[CIL(), Replay(size=32)]`."""
 
+from cisseg.strategies.calibration import Calibrate
 from cisseg.strategies.cil import CIL
 from cisseg.strategies.combinations import CILReplay
 from cisseg.strategies.context import TaskContext
@@ -22,6 +23,7 @@ __all__ = [
     "PLOP",
     "Batch",
     "CILReplay",
+    "Calibrate",
     "LwF",
     "MiB",
     "Mosaic",

@@ -13,8 +13,9 @@ def CILReplay(size: int = 32) -> list[Strategy]:
     return [CIL(), Replay(size=size)]
 
 
-def method_title(strategies: Sequence[Strategy]) -> str:
-    return "+".join(strategy.title for strategy in strategies).replace("+Replay ", "+R ") or "Naive"
+def method_title(strategies: Sequence[Strategy], joint: bool = False) -> str:
+    titles = ["Joint"] * joint + [strategy.title for strategy in strategies]
+    return "+".join(titles).replace("+Replay ", "+R ") or "Naive"
 
 
 def preferred_heads(strategies: Sequence[Strategy]) -> Heads:

@@ -23,6 +23,7 @@ class Requests:
     stored: Tensor | None = None
     stored_share: float = 0
     extra_steps: bool = True
+    offsets: Tensor | None = None
 
 
 @dataclass
@@ -45,6 +46,10 @@ class TaskContext:
     """Seeded by the run and the task."""
     each_image: Callable[[Images], Iterator[Step]]
     """Passes this process's share of some of `images`, one at a time and whole, in eval mode."""
+    logits_of: Callable[[Images], Iterator[Tensor]]
+    """The same pass, for the logits of all outputs alone, without gradients."""
+    class_weights: Tensor | None
+    """For each output, if the recipe sets `class_weights`."""
     sum_over_processes: Callable[[Tensor], Tensor]
     requests: Requests
 
@@ -62,6 +67,10 @@ class TaskContext:
     def freeze(self, module: nn.Module) -> None:
         """For this task, keep its weights and statistics as they are, and run it in eval mode."""
         self.requests.frozen.append(module)
+
+    def shift_logits(self, offsets: Tensor) -> None:
+        """In `end_task`: add one number to each output's logit, until the next task begins."""
+        self.requests.offsets = offsets
 
     def store(self, indices: list[int]) -> Tensor:
         """Handles for some of `images`, one a row, to keep in `state` and `replay` later."""

@@ -3,104 +3,124 @@
 from typing import Annotated, ClassVar
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
 from cisseg.classes import VOID
-from cisseg.losses import distillation, pixel_cross_entropy, unbiased_distillation
 from cisseg.models import Heads
 from cisseg.strategies.buffer import Selection, update_buffer
+from cisseg.strategies.calibration import calibrate
 from cisseg.strategies.context import TaskContext
-from cisseg.strategies.mib import split_background
 from cisseg.strategies.strategy import Batch, Step, Strategy
 
-_Share = Annotated[float, Field(ge=0, le=1)]
+_ShareOfBatch = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Mosaic(Strategy):
     """Cuts a few stored images into ever new ones, and asks of each pixel only what is known."""
 
     heads: ClassVar[Heads | None] = "shared"
-    background: ClassVar[bool] = True
     acts_on_first_task: ClassVar[bool] = False
     min_batch_size: ClassVar[int] = 2
 
-    size: PositiveInt = 32
+    size: NonNegativeInt = 32
     """Stored images."""
     selection: Selection = "balanced"
     """How they are chosen."""
-    stored_share: Annotated[float, Field(gt=0, lt=1)] = 0.25
-    """Their share of each batch. A task takes no more steps for them."""
-    paste: _Share = 0.5
-    """The chance that a new image receives a stored image's rare objects."""
-    rare: _Share = 0.02
-    """A class is rare if it covered less than this share of its task's pixels."""
+    stored_share: _ShareOfBatch = 0.125
+    """Their share of each batch, and at least one row. A task takes no more steps for them."""
+    domain_stored_share: _ShareOfBatch = 0.5
+    """The same in a task that brings no new class."""
+    domain_lr_scale: PositiveFloat = 0.2
+    """Multiplies the learning rate in such a task."""
     splice: bool = True
     """Join stored images in pairs at a random column."""
     jitter: NonNegativeFloat = 0.3
     """The strength of the stored images' colour jitter."""
-    domain_lr_scale: PositiveFloat = 0.2
-    """Multiplies the learning rate in a task that brings no new class."""
+    paste: Annotated[float, Field(ge=0, le=1)] = 1
+    """The chance that a stored image receives the new classes' objects of a new one."""
+    balance: Annotated[float, Field(ge=0, le=4)] = 0.5
+    """A class weighs (1 + 0.1 / (0.001 + its share of pixels)) to this power."""
+    new_weight: PositiveFloat = 3
+    """Multiplies the weight of a task's new classes."""
+    calibrate: bool = True
+    """End each task as the strategy `calibrate` does."""
 
     def begin_task(self, task: TaskContext) -> None:
         task.use_teacher()
-        split_background(task)
-        task.replay(self.state["buffer"], self.stored_share, extra_steps=False)
+        share = self.stored_share if task.new_outputs else self.domain_stored_share
+        task.replay(self.state["buffer"], share, extra_steps=False)
         if not task.new_outputs:
             task.scale_learning_rate(self.domain_lr_scale)
-        self._is_rare = torch.zeros(VOID + 1, dtype=torch.bool, device=task.device)
-        shares = self.state["shares"][task.model.classes[1 : task.old_outputs]]
-        self._is_rare[1 : task.old_outputs] = shares < self.rare
+        self._old_outputs = task.old_outputs
+        shares = self._shares(task)[task.model.classes]
+        self._weights = ((1 + 0.1 / (0.001 + shares)) ** self.balance).float().to(task.device)
+        self._weights[task.old_outputs :] *= self.new_weight
 
     def edit_batch(self, batch: Batch) -> Batch:
+        if not batch.stored:
+            return batch
         new = len(batch.images) - batch.stored
         images, labels, noise = batch.images[new:], batch.labels[new:], batch.noise[new:]
-        width = images.shape[-1]
-        columns = torch.arange(width, device=images.device)
 
         change = self.jitter * (2 * noise[:, :5, None, None] - 1)
         images = images * (1 + change[:, :1]) + change[:, 1:2] + change[:, 2:] / 2
         if self.splice:
-            left = (columns < width * (0.25 + noise[:, 5:6] / 2))[:, None]
+            columns = torch.arange(images.shape[-1], device=images.device)
+            left = (columns < len(columns) * (0.25 + noise[:, 5:6] / 2))[:, None]
             images = torch.where(left[:, None], images, images.roll(1, 0))
             labels = torch.where(left, labels, labels.roll(1, 0))
 
-        # Objects move sideways only, since their height in the picture tells their distance.
-        donors = torch.arange(new, device=images.device) % batch.stored
-        shift = ((batch.noise[:new, :1] - 0.5) * width).long()
-        source = (columns - shift)[:, None].expand(-1, labels.shape[1], -1)
-        inside, source = (source >= 0) & (source < width), source.clamp(0, width - 1)
-        moved_labels = labels[donors].gather(2, source)
-        moved = images[donors].gather(3, source[:, None].expand(-1, 3, -1, -1))
-        pasted = self._is_rare[moved_labels] & inside & (batch.noise[:new, 1:2, None] < self.paste)
+        # Otherwise the look of an old image would prove that it holds no new class.
+        donors = torch.arange(batch.stored, device=images.device) % new
+        pasted = self._is_new(batch.labels[donors]) & (noise[:, 6:7, None] < self.paste)
+        images = torch.where(pasted[:, None], batch.images[donors], images)
+        labels = torch.where(pasted, batch.labels[donors], labels)
         return batch._replace(
-            images=torch.cat([torch.where(pasted[:, None], moved, batch.images[:new]), images]),
-            labels=torch.cat([torch.where(pasted, moved_labels, batch.labels[:new]), labels]),
+            images=torch.cat([batch.images[:new], images]),
+            labels=torch.cat([batch.labels[:new], labels]),
         )
 
     def losses(self, step: Step) -> dict[str, Tensor]:
-        # A stored image's labels would be learned by heart; the teacher's softmax is not.
-        labels = torch.where(step.replayed, VOID, step.labels)
-        # An unlabelled pixel of a new image is known to be of no new class. One of a stored
-        # image is not, so there the teacher's background may go to any of them.
-        kd = torch.where(
-            step.replayed,
-            unbiased_distillation(step.log_probs, step.teacher_log_probs),
-            distillation(step.log_probs, step.teacher_log_probs),
-        )
-        ce_weights, kd_weights = step.label_weights(labels).float(), (labels == VOID).float()
+        weights = self._weights[:, None, None]
+        # Weighting the softmax as the targets are weighted leaves the logits themselves unbiased.
+        log_probs = (step.logits + weights.log()).log_softmax(1)
+        targets = self._targets(step).mul_(weights)
+        return {"ce": -step.mean(log_probs, targets)}
+
+    @torch.no_grad()
+    def _targets(self, step: Step) -> Tensor:
+        """Each pixel's distribution over the outputs, times `train.class_weights` if set."""
+        old, labels = self._old_outputs, step.labels
+        student, teacher = step.log_probs, step.teacher_log_probs
         if step.class_weights is not None:
-            teacher = step.teacher_log_probs.exp()
-            kd_weights *= (teacher * step.class_weights[: teacher.shape[1], None, None]).sum(1)
-        # One mean over all pixels keeps old and new classes on one scale.
-        weights = ce_weights + kd_weights
-        return {
-            "ce": step.mean(pixel_cross_entropy(step.log_probs, labels), weights),
-            "kd": step.mean(kd * (labels == VOID), weights),
-        }
+            tilt = step.class_weights.log()[:, None, None]
+            student, teacher = (
+                (student - tilt).log_softmax(1),
+                (teacher - tilt[:old]).log_softmax(1),
+            )
+        # A stored image's own labels would be learned by heart; the teacher's softmax is not.
+        labelled = torch.where(step.replayed, self._is_new(labels), labels != VOID)[:, None]
+        # Only a stored image's unlabelled pixel may be of a new class, so the student decides.
+        new = student[:, old:].exp().mul_((step.replayed & (labels == VOID))[:, None].float())
+        rest = (1 - new.sum(1, keepdim=True)) * ~labelled
+        targets = torch.cat([teacher.exp().mul_(rest), new], 1)
+        targets.scatter_add_(1, labels[:, None] * labelled, labelled.to(targets.dtype))
+        return (
+            targets if step.class_weights is None else targets * step.class_weights[:, None, None]
+        )
 
     def end_task(self, task: TaskContext) -> None:
         buffer = self.state.get("buffer")
         self.state["buffer"] = update_buffer(buffer, task, self.size, self.selection)
+        self.state["shares"] = self._shares(task)
+        if self.calibrate:
+            calibrate(task)
+
+    def _is_new(self, labels: Tensor) -> Tensor:
+        return (labels >= self._old_outputs) & (labels != VOID)
+
+    def _shares(self, task: TaskContext) -> Tensor:
+        """Each class's largest share of a task's pixels so far."""
         shares = torch.from_numpy(task.images.class_shares)
-        self.state["shares"] = torch.maximum(shares, self.state.get("shares", shares).cpu())
+        return torch.maximum(shares, self.state.get("shares", shares).cpu())

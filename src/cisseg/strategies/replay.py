@@ -23,13 +23,15 @@ class Replay(Strategy):
     """Stored images, shared evenly among past tasks. A task with fewer keeps all of its own."""
     selection: Selection = "random"
     """`random`, as in the paper, or `balanced` over classes."""
+    extra_steps: bool = True
+    """An epoch still shows each new image, so it takes twice the steps. `false` keeps the steps."""
 
     @property
     def title(self) -> str:
         return f"{type(self).__name__} {self.size}"
 
     def begin_task(self, task: TaskContext) -> None:
-        task.replay(self.state["buffer"])
+        task.replay(self.state["buffer"], extra_steps=self.extra_steps)
 
     def end_task(self, task: TaskContext) -> None:
         buffer = self.state.get("buffer")
