@@ -105,9 +105,9 @@ class Benchmark:
         plain.evaluate(network, decoded, self.device)
         return (self.now() - start) / len(files)
 
-    def last_task(self, strategies, **changes):
+    def last_task(self, strategies, model=None, **changes):
         """S3, ready to train, with a shared head. The earlier tasks take no step."""
-        network, recipe = Segmenter(ERFNet(), "shared"), replace(self.recipe, **changes)
+        network, recipe = Segmenter(model or ERFNet(), "shared"), replace(self.recipe, **changes)
         for index in range(3):
             setup = TaskSetup(network, self.scenario, index, strategies, recipe, self.hardware, 0)
             for strategy in strategies if index < 2 else ():
@@ -115,8 +115,8 @@ class Benchmark:
         setup.train_mode()
         return setup
 
-    def step(self, strategies, **changes):
-        with closing(Stepper(self.last_task(strategies, **changes))) as stepper:
+    def step(self, strategies, model=None, **changes):
+        with closing(Stepper(self.last_task(strategies, model, **changes))) as stepper:
             return self.per_call(stepper.run)
 
     def evaluation(self):

@@ -115,8 +115,8 @@ def loader(files, batch_size, rows, device):
 class CIL:
     """A student of 19 classes and a teacher of 12, as in the paper's last task."""
 
-    def __init__(self, device, capturable=False):
-        self.student, self.teacher = ERFNet(19).to(device), ERFNet(12).to(device).eval()
+    def __init__(self, device, capturable=False, network=ERFNet):
+        self.student, self.teacher = network(19).to(device), network(12).to(device).eval()
         options = {"fused": True, "capturable": True} if capturable else {}
         self.optimizer = torch.optim.Adam(
             self.student.parameters(), 4e-4, weight_decay=3e-4, **options

@@ -255,6 +255,16 @@ def test_a_stored_run_of_format_1_opens_whole(tmp_path, cli):
     assert Results.load(fixture / "interrupted").miou() == pytest.approx(finished.miou(), abs=0.5)
 
 
+def test_a_stored_run_of_format_2_resumes_and_keeps_its_offsets(tmp_path, cli):
+    """Never regenerate this fixture either."""
+    run = shutil.copytree(ROOT / "tests/fixtures/format2", tmp_path / "run")
+    older = ROOT / "tests/fixtures/format1"
+    assert load_model(run, "S1").network.offsets.abs().max() > 0.1
+    config = ["--config", older / "config.yaml", "strategies=[{name: mosaic, size: 2}]"]
+    cli("train", *config, "--data", older / "data", "--out", run)
+    assert Results.load(run).miou() == pytest.approx(4.589, abs=0.5)
+
+
 def test_erfnets_tensors_keep_the_names_of_format_1():
     from cisseg.models import ERFNet, Segmenter
 

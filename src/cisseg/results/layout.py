@@ -8,7 +8,7 @@ from typing import Any
 
 from cisseg.errors import CissegError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class RunFiles:
@@ -46,7 +46,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    """A `run.json`, with the values that later settings had when it was written."""
+    """A `run.json`. Format 1 lacks one setting, and ran as its default does."""
     record = read_json(path)
     for strategy in record.get("settings", {}).get("strategies", ()):
         if strategy["name"] == "replay":
