@@ -4,6 +4,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -40,7 +41,7 @@ class Benchmark:
         self.on_gpu = device.type == "cuda"
         self.recipe = Recipe(batch_size=6 if self.on_gpu else 2, reuse_first_task=False)
         self.recipe = replace(self.recipe, compile=self.on_gpu and not quick)
-        self.warm, self.timed = (20, 100) if self.on_gpu else (1, 2) if quick else (2, 5)
+        self.warm, self.timed = (20, 100) if self.on_gpu else (1, 2) if quick else (3, 7)
         self.val_frames = 48 if self.on_gpu else 2 if quick else 6
         self.rows = []
         self._write_data(90 if self.on_gpu else 9 if quick else 24)
@@ -80,10 +81,14 @@ class Benchmark:
     def per_call(self, call):
         for number in range(self.warm):
             call(number)
-        start = self.now()
-        for number in range(self.warm, self.warm + self.timed):
-            call(number)
-        return (self.now() - start) / self.timed
+        # A CPU's steps are timed singly, so that the median drops those in which the heap grew.
+        group, times = self.timed if self.on_gpu else 1, []
+        for first in range(self.warm, self.warm + self.timed, group):
+            start = self.now()
+            for number in range(first, first + group):
+                call(number)
+            times.append((self.now() - start) / group)
+        return statistics.median(times)
 
     def plain_files(self, split, classes, crop=None):
         table = np.full(256, 255, np.int64)

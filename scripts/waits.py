@@ -82,22 +82,19 @@ def indexing(data, frames):
 def until_the_first_step(data, out):
     words = ["train", "--config", "class_inc/cil", "--data", data, "--out", out, *SHORT]
     start = time.perf_counter()
-    with subprocess.Popen([*CISSEG, *words], stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if "step/s" in line)
+    with subprocess.Popen([*CISSEG, *words], stderr=subprocess.PIPE) as process:
+        # The progress bar appears just before the step, and ends in no line break.
+        next(text for text in iter(process.stderr.read1, b"") if b"step/s" in text)
         process.kill()
     return time.perf_counter() - start
 
 
 def starts(data, out):
-    importing = seconds(subprocess.run, [sys.executable, "-c", "import torch"], check=True)
-    for which in ("first", "second"):
-        waited = until_the_first_step(data, out / which)
-        row(
-            f"`train` on 200 frames, to its {which} start's first step",
-            waited,
-            importing,
-            "`import torch`",
-        )
+    code = "import torch; torch.optim.Adam([torch.zeros(1)])"
+    importing = seconds(subprocess.run, [sys.executable, "-c", code], check=True)
+    row("First start of `train`, on 200 frames", until_the_first_step(data, out / "first"))
+    again = until_the_first_step(data, out / "second")
+    row("Second start", again, importing, "Importing torch and making an optimizer")
 
 
 def small_runs(data, out):
@@ -121,7 +118,8 @@ def small_runs(data, out):
 @torch.no_grad()
 def predicting(data, out, device):
     config = cisseg.load_config(
-        "domain_inc/ft", overrides=[*SHORT, "scenario.datasets=[cityscapes]", "train.crop=[64,128]"]
+        "domain_inc/base",
+        overrides=[*SHORT, "scenario.datasets=[cityscapes]", "train.crop=[64,128]"],
     )
     train_config(config, data, out / "full")
     frames, network = Cityscapes().frames(data, "train")[:12], plain.ERFNet(19).to(device).eval()
