@@ -83,10 +83,9 @@ class RunFolder:
     def save_weights(self, index: int, model: Segmenter) -> None:
         if self.writes:
             weights = {name: value.cpu() for name, value in model.state_dict().items()}
+            offsets = None if model.offsets is None else model.offsets.cpu()
             content = {"heads": model.heads, "groups": model.groups, "weights": weights}
-            if model.offsets is not None:
-                content["offsets"] = model.offsets.cpu()
-            save_tensors(self.files.weights(index), content)
+            save_tensors(self.files.weights(index), content | {"offsets": offsets})
 
     def save_samples(self, index: int, domain: int, samples: list[Pixels]) -> None:
         for number, sample in enumerate(samples):
