@@ -1,13 +1,13 @@
 import math
+import re
 
 import pytest
 import torch
-from helpers import assert_same_weights, matrices, setup_for, signal_at, trainer
-from plugins import Tiny
+from helpers import TINY, assert_same_weights, matrices, setup_for, signal_at, trainer
 
-from cisseg import load_config, load_model
+from cisseg import load_config, load_model, load_results
 from cisseg.engine.evaluate import Predictor, score
-from cisseg.errors import Interrupted
+from cisseg.errors import CissegError, Interrupted
 from cisseg.models import normalize
 from cisseg.strategies import CIL, EWC, FT, Calibrate, MiB
 from cisseg.strategies.calibration import matching_offsets
@@ -81,6 +81,16 @@ def test_a_stored_run_keeps_its_offsets(classes, tmp_path):
     assert (torch.tensor(model.network.classes)[outputs].numpy() == model(image)).mean() > 0.999
 
 
-def test_joint_training_keeps_its_name(data):
-    scenario = load_config("class_inc/joint").scenario.build(data)
-    assert trainer(scenario, [Calibrate()], Tiny()).name == "Joint+Cal"
+def test_joint_training_can_be_calibrated_from_the_command_line(data, tmp_path, cli):
+    joint = ["train", "--config", "class_inc/joint", "--data", data, *TINY]
+    cli(*joint, "--out", tmp_path / "calibrated", "strategies=[calibrate]")
+    cli(*joint, "--out", tmp_path / "plain")
+    calibrated, plain = load_results(tmp_path / "calibrated", tmp_path / "plain")
+    assert matrices(calibrated) != matrices(plain)
+    table = cli("eval", tmp_path, "--format", "markdown")
+    assert re.findall(r"\| (Joint\S*) ", table) == ["Joint", "Joint+Cal"]
+
+
+def test_a_method_that_joint_training_would_ignore_is_still_refused():
+    with pytest.raises(CissegError, match="CIL acts from the second task on"):
+        load_config("class_inc/joint", overrides=["strategies=[calibrate, cil]"])

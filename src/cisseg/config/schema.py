@@ -12,7 +12,7 @@ from cisseg.engine import Recipe
 from cisseg.errors import CissegError
 from cisseg.models import ERFNet, Model
 from cisseg.settings import Settings
-from cisseg.strategies import Strategy
+from cisseg.strategies import Calibrate, Strategy
 
 Schema = TypeVar("Schema", bound=Settings)
 
@@ -47,7 +47,9 @@ class Config(Settings):
         plan = self.scenario
         if self.strategies and (plan.joint or len(plan.tasks or plan.datasets) == 1):
             idle = [
-                strategy.title for strategy in self.strategies if not strategy.acts_on_first_task
+                strategy.title
+                for strategy in self.strategies
+                if not (strategy.acts_on_first_task or isinstance(strategy, Calibrate))
             ]
             if idle:
                 raise ValueError(

@@ -92,6 +92,9 @@ def _distinctions(
     return notes
 
 
-def _position(method: str) -> int:
-    family = method.partition(" ")[0]
-    return _PAPER_ORDER.index(family) if family in _PAPER_ORDER else len(_PAPER_ORDER)
+def _position(method: str) -> tuple[int, bool]:
+    """A calibrated row follows its plain one, which thus stays the yardstick of `% of joint`."""
+    plain = method.removesuffix("+Cal")
+    family = plain.partition(" ")[0]
+    rank = _PAPER_ORDER.index(family) if family in _PAPER_ORDER else len(_PAPER_ORDER)
+    return rank, plain != method
