@@ -1,4 +1,5 @@
 # Mosaic with one part taken out at a time.
+seeds: [1]
 methods:
   - config: [class_inc/mosaic, benchmarks/bdd_quick]
   - config: [domain_inc/mosaic, benchmarks/bdd_kitti_quick]
