@@ -115,7 +115,6 @@ def small_runs(data, out):
     row(work, time.perf_counter() - start, training, "Its time in training")
 
 
-@torch.no_grad()
 def predicting(data, out, device):
     config = cisseg.load_config(
         "domain_inc/base",
@@ -125,6 +124,7 @@ def predicting(data, out, device):
     frames, network = Cityscapes().frames(data, "train")[:12], plain.ERFNet(19).to(device).eval()
     files = plain.Files(frames, torch.arange(256).numpy())
 
+    @torch.no_grad()
     def textbook(index):
         mask = network(torch.from_numpy(files[index][0])[None].to(device))[0].argmax(0)
         Image.fromarray(mask.byte().cpu().numpy()).save(out / "mask.png")
