@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
@@ -17,14 +17,11 @@ from unittest.mock import patch
 import numpy as np
 import plain_pytorch as plain
 import torch
-from PIL import Image
+from timing import Clock
+from torch.utils.flop_counter import FlopCounterMode
+from workloads import Ours, plain_evaluation, plain_training, write_frames
 
-from cisseg import Recipe, Trainer, load_config
-from cisseg.classes import LABEL_IDS
-from cisseg.data import Cityscapes
-from cisseg.demo.streets import write_dataset
-from cisseg.engine.evaluate import Predictor, score
-from cisseg.engine.hardware import Hardware, tuned_convolutions
+from cisseg import Recipe, Trainer
 from cisseg.engine.step import Stepper
 from cisseg.engine.task_setup import TaskSetup
 from cisseg.models import ERFNet, Segmenter
@@ -38,34 +35,16 @@ OTHERS = [[FT()], [FE()], [L2()], [LwF()], [Replay()], CILReplay(), [MiB()], [PL
 class Benchmark:
     def __init__(self, folder, device, quick):
         self.folder, self.device, self.quick = folder, device, quick
-        self.on_gpu = device.type == "cuda"
+        self.clock, self.on_gpu = Clock(device), device.type == "cuda"
         self.recipe = Recipe(batch_size=6 if self.on_gpu else 2, reuse_first_task=False)
         self.recipe = replace(self.recipe, compile=self.on_gpu and not quick)
-        self.warm, self.timed = (20, 100) if self.on_gpu else (1, 2) if quick else (3, 7)
-        self.val_frames = 48 if self.on_gpu else 2 if quick else 6
+        self.ours = Ours(folder, device, self.recipe)
+        self.warm, self.timed = (20, 100) if self.on_gpu else (1, 2) if quick else (3, 11)
+        self.val_frames = 48 if self.on_gpu else 1
         self.rows = []
-        self._write_data(90 if self.on_gpu else 9 if quick else 24)
-
-    def _write_data(self, frames):
-        """Enlarged scenes with fresh grain, so that they compress about as photographs do."""
-        root, rng = self.folder / "cityscapes", np.random.default_rng(0)
-        write_dataset(root, {"train": frames, "val": self.val_frames})
-        grain = rng.integers(-3, 4, (1024, 2048, 3), dtype=np.int16)
-        for path in root.rglob("*.png"):
-            if "gtFine" in path.name:
-                Image.open(path).resize((2048, 1024), Image.Resampling.NEAREST).save(path)
-            else:
-                pixels = np.asarray(
-                    Image.open(path).resize((2048, 1024), Image.Resampling.BILINEAR)
-                )
-                Image.fromarray((pixels + grain).clip(0, 255).astype(np.uint8)).save(
-                    path, compress_level=1
-                )
-
         # Links give a GPU's tasks enough steps that scoring the hold-out has its real share.
-        for path in list(root.glob("*/train/*/*.png")) if self.on_gpu else ():
-            for copy in range(9):
-                path.with_name(f"{copy}{path.name}").hardlink_to(path)
+        train, links = (90, 9) if self.on_gpu else (9 if quick else 24, 0)
+        write_frames(folder, train, self.val_frames, links)
 
     def report(self, name, ours, baseline, against, unit="ms"):
         speedup = None if baseline is None else baseline / ours
@@ -73,146 +52,121 @@ class Benchmark:
         self.rows.append(row | {"unit": unit, "against": against})
         print(self.rows[-1], file=sys.stderr)
 
-    def now(self):
-        if self.on_gpu:
-            torch.cuda.synchronize()
-        return 1000 * time.perf_counter()
-
-    def per_call(self, call):
-        for number in range(self.warm):
-            call(number)
-        # A CPU's steps are timed singly, so that the median drops those in which the heap grew.
-        group, times = self.timed if self.on_gpu else 1, []
-        for first in range(self.warm, self.warm + self.timed, group):
-            start = self.now()
-            for number in range(first, first + group):
-                call(number)
-            times.append((self.now() - start) / group)
-        return statistics.median(times)
-
-    def plain_files(self, split, classes, crop=None):
-        table = np.full(256, 255, np.int64)
-        table[list(LABEL_IDS.values())[19 - classes :]] = range(19 - classes, 19)
-        return plain.Files(Cityscapes().frames(self.folder, split), table, crop)
-
-    def plain_training(self):
-        size, method = self.recipe.batch_size, plain.CIL(self.device)
-        files = self.plain_files("train", 7, self.recipe.crop)
-        # Beyond the timed steps, so that the workers are still decoding in the last one.
-        batches = iter(plain.loader(files, size, size * (self.warm + self.timed + 30), self.device))
-        return self.per_call(lambda _: method.step(*(t.to(self.device) for t in next(batches))))
-
-    def plain_evaluation(self):
-        network, files = plain.ERFNet(19).to(self.device).eval(), self.plain_files("val", 19)
-        decoded = list(plain.loader(files, 1, len(files), self.device))
-        plain.evaluate(network, decoded[:1], self.device)
-        start = self.now()
-        plain.evaluate(network, decoded, self.device)
-        return (self.now() - start) / len(files)
-
-    def last_task(self, strategies, model=None, **changes):
-        """S3, ready to train, with a shared head. The earlier tasks take no step."""
-        network, recipe = Segmenter(model or ERFNet(), "shared"), replace(self.recipe, **changes)
-        for index in range(3):
-            setup = TaskSetup(network, self.scenario, index, strategies, recipe, self.hardware, 0)
-            for strategy in strategies if index < 2 else ():
-                strategy.end_task(setup.context())
-        setup.train_mode()
-        return setup
-
-    def step(self, strategies, model=None, **changes):
-        with closing(Stepper(self.last_task(strategies, model, **changes))) as stepper:
-            return self.per_call(stepper.run)
-
-    def evaluation(self):
-        predictor = Predictor(self.last_task([CIL()]).model, self.hardware)
-        for _ in range(2):
-            start = self.now()
-            score(predictor, self.scenario, self.scenario.val)
-        return (self.now() - start) / self.val_frames
-
-    def whole_epochs(self, resident):
-        """A task of `cisseg train`, from its first warm step to its last checkpoint."""
-        recipe = replace(
-            self.recipe, epochs=20 if self.on_gpu else 5, patience=1000, data_on_device=resident
-        )
-        # Only S3 is timed, so S1 and S2 take one step each.
-        run, marks = Stepper.run, {}
-
-        def marking(stepper, step):
-            if stepper.setup.index == 2 and step == self.warm:
-                marks["start"], marks["steps"] = self.now(), stepper.steps - step
-            return run(stepper, step)
-
-        close, steps = Stepper.close, TaskSetup.steps.fget
-        with (
-            patch.object(Stepper, "run", marking),
-            patch.object(Stepper, "close", lambda s: (marks.update(end=self.now()), close(s))),
-            patch.object(TaskSetup, "steps", property(lambda s: steps(s) if s.index == 2 else 1)),
-        ):
-            out = self.folder / f"run-{resident}"
-            Trainer(ERFNet(), self.scenario, [CIL()], recipe, device=self.device, out=out).fit()
-        return (marks["end"] - marks["start"]) / marks["steps"]
-
-    def importances(self, strategy):
-        """The time for one image."""
-        setup = TaskSetup(Segmenter(ERFNet()), self.scenario, 0, [], self.recipe, self.hardware, 0)
-        replace(strategy, max_images=1).end_task(setup.context())
-        start = self.now()
-        strategy.end_task(setup.context())
-        return (self.now() - start) / len(setup.task.train)
-
-    def load(self):
-        self.hardware = Hardware.choose(self.device)
-        self.scenario = load_config("class_inc/cil").scenario.build(self.folder)
-
-    def warm_up(self):
-        self.load()
-        start = self.now()
-        with closing(Stepper(self.last_task([CIL()]))) as stepper:
-            for step in range(5):
-                stepper.run(step)
-        return (self.now() - start) / 1000
-
     def run(self):
-        # The baselines go first: cisseg tunes the allocator of the process that it runs in.
-        with tuned_convolutions():
-            training, evaluation = self.plain_training(), self.plain_evaluation()
         for cache in ("cold", "warm") if self.recipe.compile else ():
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                self.report(
-                    f"warm-up, {cache} cache", fresh.submit(self.warm_up).result(), None, "", "s"
-                )
-        self.load()
-        bare = self.step([CIL()])
-        self.report("train", bare, training, "plain PyTorch")
-        self.report("evaluate", self.evaluation(), evaluation, "plain PyTorch")
+                seconds = fresh.submit(warm_up, self.folder, self.device, self.recipe).result()
+            self.report(f"warm-up, {cache} cache", seconds, None, "", "s")
+        bare = self.steps()
+        self.evaluation()
         if self.quick:
             return
         if self.on_gpu:
             self.gpu_rows(bare)
-        self.report("epochs, streamed", self.whole_epochs(False), bare, "our bare step")
-        for strategies in OTHERS:
-            name = "+".join(type(strategy).__name__ for strategy in strategies)
-            self.report(f"step, {name}", self.step(strategies), bare, "our CIL step")
+        self.whole_epochs("streamed", bare, resident=False)
         for strategy in (EWC(), MAS()):
-            five_epochs = 5 * bare / self.recipe.batch_size
-            self.report(
-                f"importances, {strategy.title}",
-                self.importances(strategy),
-                five_epochs,
-                "5 epochs",
-            )
+            self.importances(strategy, bare)
+
+    def steps(self):
+        """Returns the time of our CIL step."""
+        others = {
+            "+".join(type(strategy).__name__ for strategy in strategies): self.ours.step(strategies)
+            for strategies in ([] if self.quick else OTHERS)
+        }
+        baseline = self.clock.baseline(plain_training, self.folder, self.device, self.recipe)
+        works = {"plain": baseline, "CIL": self.ours.step([CIL()]), **others}
+        times = self.clock.compare(works, self.warm, self.timed)
+        self.report("train", times["CIL"], times["plain"], "plain PyTorch")
+        for name in others:
+            self.report(f"step, {name}", times[name], times["CIL"], "our CIL step")
+        return times["CIL"]
+
+    def evaluation(self):
+        works = {
+            "plain": self.clock.baseline(plain_evaluation, self.folder, self.device),
+            "ours": self.ours.evaluation(),
+        }
+        if not (self.quick or self.on_gpu):
+            works["arithmetic"] = evaluations_arithmetic(self.ours.hardware)
+        times = self.clock.compare(works, *((1, 3) if self.on_gpu else (self.warm, self.timed)))
+        each = {name: total / self.val_frames for name, total in times.items()}
+        self.report("evaluate", each["ours"], each["plain"], "plain PyTorch")
+        if "arithmetic" in each:
+            self.report("its arithmetic alone", each["arithmetic"], each["plain"], "plain PyTorch")
+
+    def whole_epochs(self, name, bare, resident):
+        """A task of `cisseg train`, from its first warm step to its last checkpoint."""
+        recipe = replace(
+            self.recipe, epochs=20 if self.on_gpu else 10, patience=1000, data_on_device=resident
+        )
+        run, close, steps = Stepper.run, Stepper.close, TaskSetup.steps.fget
+        starts, ends = [], []
+
+        def marking(stepper, step):
+            # On a GPU, a mark at every step would make the host wait.
+            if stepper.setup.index == 2 and (step == self.warm or (starts and not self.on_gpu)):
+                starts.append((self.clock.now(), stepper.steps - step))
+            return run(stepper, step)
+
+        with (
+            patch.object(Stepper, "run", marking),
+            patch.object(Stepper, "close", lambda s: (ends.append(self.clock.now()), close(s))),
+            # Only S3 is timed, so S1 and S2 take one step each.
+            patch.object(TaskSetup, "steps", property(lambda s: steps(s) if s.index == 2 else 1)),
+        ):
+            options = {"device": self.device, "out": self.folder / f"run-{resident}"}
+            Trainer(ERFNet(), self.ours.scenario, [CIL()], recipe, **options).fit()
+        if not self.on_gpu:
+            # Most of these very steps are bare, and they saw the same machine.
+            bare = statistics.median(np.diff([start for start, _ in starts]))
+        start, count = starts[0]
+        self.report(f"epochs, {name}", (ends[-1] - start) / count, bare, "our bare step")
+
+    def importances(self, strategy, bare):
+        """The time for one image."""
+        scenario, hardware = self.ours.scenario, self.ours.hardware
+        setup = TaskSetup(Segmenter(ERFNet()), scenario, 0, [], self.recipe, hardware, 0)
+        replace(strategy, max_images=1).end_task(setup.context())
+        start = self.clock.now()
+        strategy.end_task(setup.context())
+        each = (self.clock.now() - start) / len(setup.task.train)
+        five_epochs = 5 * bare / self.recipe.batch_size
+        self.report(f"importances, {strategy.title}", each, five_epochs, "5 epochs")
 
     def gpu_rows(self, bare):
         torch.cuda.reset_peak_memory_stats()
-        self.step([CIL()], data_on_device=False)
+        self.clock.compare({"streamed": self.ours.step([CIL()], data_on_device=False)}, 5, 5)
         self.report("memory", torch.cuda.max_memory_allocated() / 1e9, None, "", "GB")
-        with tuned_convolutions():
-            best = plain.best_stock_step(self.recipe.batch_size, self.recipe.crop, self.device)
-        stock = self.per_call(best)
+        shape = (self.recipe.batch_size, self.recipe.crop, self.device)
+        best = self.clock.baseline(plain.best_stock_step, *shape)
+        stock = self.clock.compare({"stock": best}, self.warm, self.timed)["stock"]
         self.report("step", bare, stock, "torch.compile + bf16 + CUDA graph")
-        self.report("epochs, on the GPU", self.whole_epochs(True), bare, "our bare step")
+        self.whole_epochs("on the GPU", bare, resident=True)
+
+
+def warm_up(folder, device, recipe):
+    """Seconds from setting up a task to the end of its fifth step."""
+    ours = Ours(folder, device, recipe)
+    ours.hardware, ours.scenario  # noqa: B018  # Starting the device and decoding are not timed.
+    start = time.perf_counter()
+    with ours.step([CIL()]) as step:
+        for number in range(5):
+            step(number).cpu()
+    return time.perf_counter() - start
+
+
+@contextmanager
+def evaluations_arithmetic(hardware):
+    """As many multiplications as ERFNet's on one image, in a convolution that stays in cache."""
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        plain.ERFNet(19)(torch.empty(1, 3, 1024, 2048))
+    dtype = torch.bfloat16 if hardware.bf16 else torch.float32
+    x, weight = (
+        torch.randn(shape, dtype=dtype).contiguous(memory_format=torch.channels_last)
+        for shape in ((1, 128, 64, 130), (128, 128, 1, 3))
+    )
+    repeats = round(counter.get_total_flops() / (2 * weight.numel() * 64 * 128))
+    yield lambda _: [torch.conv2d(x, weight).shape for _ in range(repeats)]
 
 
 def main():
@@ -232,7 +186,9 @@ def main():
     if arguments.format == "json":
         print(json.dumps(benchmark.rows, indent=1))
         return
-    hardware = ", ".join(f"{key} {value}" for key, value in benchmark.hardware.describe().items())
+    hardware = ", ".join(
+        f"{key} {value}" for key, value in benchmark.ours.hardware.describe().items()
+    )
     table = Table(
         hardware, [("", name) for name in ("Work", "Ours", "Baseline", "Speed-up", "Against")]
     )

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import plain_pytorch as plain
 import torch
-from benchmark import Benchmark
 from PIL import Image
+from timing import Clock
 from torchvision.models.segmentation import deeplabv3_resnet50
+from workloads import Ours, plain_step, write_frames
 
 import cisseg
 from cisseg.classes import CITYSCAPES_CLASSES
@@ -149,21 +150,19 @@ class TorchvisionDeepLab(torch.nn.Module):
         return self.network(images)["out"]
 
 
-def other_steps(benchmark):
+def other_steps(clock, ours):
     for work, model, network, rows, crop in (
         ("DeepLabV3 on 128×256", DeepLabV3(), TorchvisionDeepLab, 2, (128, 256)),
         ("Batch 16 of 128×256", ERFNet(), plain.ERFNet, 16, (128, 256)),
         ("Batch 3 of 301×555", ERFNet(), plain.ERFNet, 3, (301, 555)),
     ):
-        method, padded = (
-            plain.CIL(benchmark.device, network=network),
-            [-(-s // 8) * 8 for s in crop],
-        )
-        images = torch.randn(rows, 3, *padded, device=benchmark.device)
-        labels = torch.where(images[:, 0] > 1, 18, 255)
-        baseline = benchmark.per_call(lambda _, m=method, i=images, y=labels: m.step(i, y))
-        ours = benchmark.step([CIL()], model, batch_size=rows, crop=crop)
-        row(f"A step: {work}", ours / 1000, baseline / 1000, "Plain, without its data")
+        works = {
+            "ours": ours.step([CIL()], model, batch_size=rows, crop=crop),
+            "plain": clock.baseline(plain_step, network, rows, crop, ours.device),
+        }
+        times = clock.compare(works, *((20, 100) if clock.on_gpu else (3, 7)))
+        against = "Plain, without its data"
+        row(f"A step: {work}", times["ours"] / 1000, times["plain"] / 1000, against)
 
 
 def main():
@@ -174,7 +173,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         os.environ["CISSEG_CACHE"] = str(folder / "cache")
-        benchmark = Benchmark(folder, device, quick=False)
+        clock = Clock(device)
+        write_frames(folder, train=24, val=6)
         print("| Work | Ours, s | Baseline, s | Baseline | Speed-up |")
         print("| --- | --: | --: | --- | --: |")
         indexing(linked_copy(folder, folder / "many", frames), frames)
@@ -182,8 +182,7 @@ def main():
         starts(some, folder / "runs")
         small_runs(some, folder / "runs")
         predicting(folder, folder / "runs", device)
-        benchmark.load()
-        other_steps(benchmark)
+        other_steps(clock, Ours(folder, device, cisseg.Recipe(compile=clock.on_gpu)))
 
 
 if __name__ == "__main__":
