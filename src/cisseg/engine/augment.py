@@ -29,10 +29,12 @@ def augment(
     def gather(y: Tensor, x: Tensor) -> Tensor:
         return unpack(pixels.take((start + y * stride)[:, :, None] + x[:, None]))
 
-    def blend_row(y: Tensor) -> Tensor:
-        return gather(y, left).float().lerp(gather(y, right).float(), across[:, None, :, None])
+    across = across[:, None, :, None].repeat(1, 1, 1, 4)  # A CPU does not vectorise a broadcast.
 
-    colors = blend_row(above).lerp(blend_row(below), down[:, :, None, None])
+    def blend_row(y: Tensor) -> Tensor:
+        return gather(y, left).float().lerp_(gather(y, right).float(), across)
+
+    colors = blend_row(above).lerp_(blend_row(below), down[:, :, None, None])
     stored = gather(nearest_y, nearest_x)[..., 3]
     return normalize(colors), label_tables.take(256 * label_set[:, :, None] + stored)
 

@@ -52,7 +52,8 @@ class Predictor:
 
     def choose(self, logits: Tensor, groups: Sequence[Sequence[int]]) -> list[Tensor]:
         """For each group of classes, each pixel's likeliest one. The lower class wins a tie."""
-        planes = logits.transpose(0, 1).contiguous()
+        planes = logits.transpose(0, 1)
+        planes = planes if planes.stride(-1) == 1 else planes.contiguous()
         return [_argmax(planes, self.model.classes, group) for group in groups]
 
     def predict(self, pixels: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from cisseg.errors import CissegError
 from cisseg.models.model import Model
 from cisseg.models.operations import conv_relu, double, halve
+from cisseg.models.strips import StripConv
 
 _EPS = 1e-3
 _CONV_BEFORE = {"bn": "conv", "bn1": "conv1x3_1", "bn2": "conv1x3_2"}
@@ -37,14 +38,11 @@ class Block(nn.Module):
 
     def __init__(self, width: int, dropout: float = 0, dilation: int = 1) -> None:
         super().__init__()
-        d = dilation
-        self.conv3x1_1 = nn.Conv2d(width, width, (3, 1), padding=(1, 0))
-        self.conv1x3_1 = nn.Conv2d(width, width, (1, 3), padding=(0, 1), bias=False)
+        self.conv3x1_1 = StripConv(width, (3, 1))
+        self.conv1x3_1 = StripConv(width, (1, 3), bias=False)
         self.bn1: nn.Module = nn.BatchNorm2d(width, _EPS)
-        self.conv3x1_2 = nn.Conv2d(width, width, (3, 1), padding=(d, 0), dilation=(d, 1))
-        self.conv1x3_2 = nn.Conv2d(
-            width, width, (1, 3), padding=(0, d), dilation=(1, d), bias=False
-        )
+        self.conv3x1_2 = StripConv(width, (3, 1), (dilation, 1))
+        self.conv1x3_2 = StripConv(width, (1, 3), (1, dilation), bias=False)
         self.bn2: nn.Module = nn.BatchNorm2d(width, _EPS)
         self.dropout: nn.Module = nn.Dropout2d(dropout, inplace=True)
 

@@ -48,10 +48,13 @@ def halve(x: Tensor) -> Tensor:
 
 
 def double(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """A 2×2 transposed convolution of stride 2, whose gradients are quicker as a matrix product."""
-    rows, _, height, width = x.shape
-    tiles = F.linear(
-        x.permute(0, 2, 3, 1), weight.permute(2, 3, 1, 0).flatten(0, 2), bias.repeat(4)
-    )
-    pixels = tiles.view(rows, height, width, 2, -1).transpose(2, 3)
-    return pixels.reshape(rows, 2 * height, 2 * width, -1).permute(0, 3, 1, 2)
+    """A 2×2 transposed convolution of stride 2, as one matrix product for each row of `x`.
+
+    Within a row of the result, each output's pixels lie together, as losses and argmax want them.
+    """
+    images, _, height, width = x.shape
+    rows = x.transpose(1, 2).flatten(0, 1)
+    matrix = weight.permute(2, 1, 3, 0).flatten(0, 2).expand(len(rows), -1, -1)
+    products = torch.baddbmm(bias.repeat_interleave(2).repeat(2)[:, None], matrix, rows)
+    even, odd = products.view(images, 2 * height, -1, 2, width).unbind(3)
+    return torch.stack([even, odd], -1).flatten(3).transpose(1, 2)
