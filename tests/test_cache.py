@@ -12,7 +12,9 @@ from PIL import Image
 from cisseg import load_config
 from cisseg.data import Cityscapes
 from cisseg.data import cache as cache_module
+from cisseg.data import decode as decode_module
 from cisseg.data.cache import DecodedSplit
+from cisseg.errors import CissegError
 from cisseg.strategies import CIL
 
 
@@ -94,3 +96,43 @@ def test_resizing_keeps_the_aspect_ratio_and_the_full_size_counts(data):
     expected = Image.fromarray(full.read(0)[..., :3]).resize((16, 8), Image.Resampling.BILINEAR)
     np.testing.assert_array_equal(small.read(0)[..., :3], expected)
     np.testing.assert_array_equal(small.counts, full.counts)
+
+
+@pytest.mark.parametrize("height", [None, 11])
+def test_indexing_alone_decodes_no_png_image_and_finds_the_same(height, data, cache, monkeypatch):
+    full = DecodedSplit(Cityscapes(), data, "train", height)
+    shutil.rmtree(cache)
+    with monkeypatch.context() as patch:
+        patch.setattr(decode_module, "read_image", None)
+        indexed = DecodedSplit(Cityscapes(), data, "train", height, keep_pixels=False)
+    assert indexed.fingerprint == full.fingerprint
+    np.testing.assert_array_equal(indexed.counts, full.counts)
+    np.testing.assert_array_equal(indexed.read(29), full.read(29))
+    assert tuple(indexed.sizes[29]) == indexed.read(29).shape[:2]
+
+
+def test_indexing_alone_refuses_the_images_that_training_refuses(data, cache, tmp_path):
+    root = shutil.copytree(data / "cityscapes", tmp_path / "cityscapes")
+    path = next((root / "leftImg8bit" / "val").rglob("*.png"))
+    png, rng = path.read_bytes(), np.random.default_rng(0)
+    versions = [png[:-12], png[:-1], png + b"trailer"]
+    for at in rng.integers(len(png), size=15):
+        versions += [png[:at], png[:at] + bytes([png[at] ^ 255]) + png[at + 1 :]]
+    Image.open(path).save(path, "JPEG")
+    versions += [path.read_bytes(), path.read_bytes()[:-200]]
+    Image.fromarray(np.zeros((32, 64), np.uint16)).save(path)
+    versions.append(path.read_bytes())
+
+    def verdict(keep_pixels):
+        shutil.rmtree(cache, ignore_errors=True)
+        try:
+            return DecodedSplit(Cityscapes(), tmp_path, "val", None, keep_pixels).fingerprint
+        except CissegError as error:
+            return "refused" if path.name in str(error) else error
+
+    verdicts = []
+    for content in versions:
+        path.write_bytes(content)
+        verdicts.append(verdict(keep_pixels=False))
+        assert verdicts[-1] == verdict(keep_pixels=True)
+    assert 10 < verdicts.count("refused") < len(verdicts) - 2

@@ -29,7 +29,7 @@ class DecodedSplit:
     def __init__(
         self, dataset: Dataset, root: Path, split: str, height: int | None, keep_pixels: bool = True
     ) -> None:
-        self.dataset, self.height = dataset, height
+        self.dataset, self.height, self._keep_pixels = dataset, height, keep_pixels
         self.name = f"{dataset.domain} {split}"
         self._values = dataset.mask_values()
         frames = sorted(dataset.frames(root, split), key=lambda frame: frame.id)
@@ -39,7 +39,7 @@ class DecodedSplit:
         decoding = [_CACHE_VERSION, height, sorted(self._values.items())]
         slot = digest([decoding, str(root.resolve()), dataset.plugin_name(), self.name])
         self._pixels: Pixels | None = None
-        index = self._open(frames, cache_folder() / "images" / slot, keep_pixels)
+        index = self._open(frames, cache_folder() / "images" / slot)
 
         self.ids: list[str] = index["ids"]
         self.left_out: dict[str, str] = index["left_out"]
@@ -59,32 +59,30 @@ class DecodedSplit:
             return self._decode(self.ids[row]).pixels
         return self._pixels[self._starts[row] : self._starts[row + 1]].reshape(*self.sizes[row], 4)
 
-    def _decode(self, id: str) -> Decoded:
+    def _decode(self, id: str, want_pixels: bool = True) -> Decoded:
         image, mask = self._files[id]
-        return decode(image, mask, self._values, self.height)
+        return decode(image, mask, self._values, self.height, want_pixels)
 
-    def _open(self, frames: Sequence[Frame], folder: Path, keep_pixels: bool) -> dict[str, Any]:
+    def _open(self, frames: Sequence[Frame], folder: Path) -> dict[str, Any]:
         stamp = digest([[frame.id, _stamp(frame.image), _stamp(frame.mask)] for frame in frames])
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / "lock"):
-                return self._open_locked(frames, folder, stamp, keep_pixels)
+                return self._open_locked(frames, folder, stamp)
         except OSError as error:
             log.warning("Cannot write the cache (%s). %s", error, _UNCACHED)
             return self._scan(*self._pairs(frames), sink=None)
 
-    def _open_locked(
-        self, frames: Sequence[Frame], folder: Path, stamp: str, keep_pixels: bool
-    ) -> dict[str, Any]:
+    def _open_locked(self, frames: Sequence[Frame], folder: Path, stamp: str) -> dict[str, Any]:
         index_file, pixel_file = folder / f"{stamp}.json", folder / f"{stamp}.rgbl"
         for stale in set(folder.iterdir()) - {index_file, pixel_file, folder / "lock"}:
             stale.unlink()
         index = _read_index(index_file)
         if index and pixel_file.exists() and pixel_file.stat().st_size == _bytes(index["sizes"]):
             self._pixels = _map(pixel_file)
-        elif not index or keep_pixels:
+        elif not index or self._keep_pixels:
             pairs, left_out = self._pairs(frames)
-            if keep_pixels and self._has_room(pairs, folder):
+            if self._keep_pixels and self._has_room(pairs, folder):
                 with atomic_write(pixel_file) as sink:
                     index = self._scan(pairs, left_out, sink)
                 self._pixels = _map(pixel_file)
@@ -118,19 +116,18 @@ class DecodedSplit:
         self, pairs: list[Pair], left_out: dict[str, str], sink: IO[bytes] | None
     ) -> dict[str, Any]:
         ids = [pair.id for pair in pairs]
-        sizes, counts, checksums = [], [], []
+        counts, checksums = [], []
         classes = len(self.dataset.class_names())
-        frames = in_parallel(self._decode, ids)
+        frames = in_parallel(lambda id: self._decode(id, self._keep_pixels), ids)
         for frame in tqdm(frames, self.name, len(ids), unit="frame", leave=False, disable=None):
             if sink:
                 sink.write(frame.pixels.data)
-            sizes.append(frame.pixels.shape[:2])
             counts.append(frame.counts[:classes].tolist())
             checksums.append(frame.checksum)
         return {
             "ids": ids,
             "left_out": left_out,
-            "sizes": sizes,
+            "sizes": [scaled_size(pair.size, self.height) for pair in pairs],
             "counts": counts,
             "areas": [pair.size[0] * pair.size[1] for pair in pairs],
             "checksums": checksums,

@@ -3,7 +3,7 @@
 import io
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ MAX_PIXELS = 64_000_000
 
 class Decoded(NamedTuple):
     pixels: Pixels
+    """May be empty if they were not wanted."""
     counts: NDArray[np.int64]
     """Pixels of each label value, before any resizing."""
     checksum: int
@@ -63,13 +64,26 @@ def read_image(path: Path, content: bytes | None = None) -> Image.Image:
         return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
-def decode(image: Path, mask: Path, values: Mapping[Any, int], height: int | None) -> Decoded:
+def decode(
+    image: Path, mask: Path, values: Mapping[Any, int], height: int | None, want_pixels: bool
+) -> Decoded:
     image_bytes, mask_bytes = image.read_bytes(), mask.read_bytes()
     labels = _read_labels(mask, mask_bytes, values)
     counts = np.array(labels.histogram(), dtype=np.int64)
+    checksum = zlib.crc32(mask_bytes, zlib.crc32(image_bytes))
+    if not want_pixels and _is_intact_png(image, image_bytes):
+        return Decoded(np.empty(0, np.uint8), counts, checksum)
     colors = resize(read_image(image, image_bytes), height, Image.Resampling.BILINEAR)
     colors.putalpha(resize(labels, height, Image.Resampling.NEAREST))
-    return Decoded(np.asarray(colors), counts, zlib.crc32(mask_bytes, zlib.crc32(image_bytes)))
+    return Decoded(np.asarray(colors), counts, checksum)
+
+
+def _is_intact_png(path: Path, content: bytes) -> bool:
+    """By its own checksums, which reveal a cut or altered file far sooner than decoding does."""
+    with suppress(CissegError), open_picture(path, content) as picture:
+        picture.verify()
+        return picture.format == "PNG" and picture.mode == "RGB"
+    return False
 
 
 def _read_labels(path: Path, content: bytes, values: Mapping[Any, int]) -> Image.Image:
