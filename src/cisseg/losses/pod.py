@@ -8,12 +8,13 @@ from torch import Tensor
 
 def local_pod(student: Tensor, teacher: Tensor, scales: Sequence[int] = (1, 2, 4)) -> Tensor:
     """Per image, the distance between the row and column means of squared features, in tiles."""
-    return torch.linalg.vector_norm(_strips(student, scales) - _strips(teacher, scales), dim=1)
+    # Means are linear, so subtracting first pools once instead of twice.
+    change = student.float().square().sub_(teacher.float().square())
+    return torch.linalg.vector_norm(_strips(change, scales), dim=1)
 
 
-def _strips(features: Tensor, scales: Sequence[int]) -> Tensor:
+def _strips(squares: Tensor, scales: Sequence[int]) -> Tensor:
     """The rows of all tiles in one column of tiles make one strip, and likewise the columns."""
-    squares = features.float().square()
     down, across = (_band_means(size, scales, squares) for size in squares.shape[2:])
     if squares.is_contiguous():
         strips = [down @ squares, squares @ across.T]
