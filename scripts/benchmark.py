@@ -11,10 +11,10 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
 import plain_pytorch as plain
 import torch
 from timing import Clock
@@ -118,7 +118,7 @@ class Benchmark:
             Trainer(ERFNet(), self.ours.scenario, [CIL()], recipe, **options).fit()
         if not self.on_gpu:
             # Most of these very steps are bare, and they saw the same machine.
-            bare = statistics.median(np.diff([start for start, _ in starts]))
+            bare = statistics.median(b[0] - a[0] for a, b in pairwise(starts))
         start, count = starts[0]
         self.report(f"epochs, {name}", (ends[-1] - start) / count, bare, "our bare step")
 
