@@ -63,7 +63,7 @@ class Benchmark:
             return
         if self.on_gpu:
             self.gpu_rows(bare)
-        self.whole_epochs("streamed", bare, resident=False)
+        bare = self.whole_epochs("streamed", bare, resident=False)
         for strategy in (EWC(), MAS()):
             self.importances(strategy, bare)
 
@@ -95,7 +95,10 @@ class Benchmark:
             self.report("its arithmetic alone", each["arithmetic"], each["plain"], "plain PyTorch")
 
     def whole_epochs(self, name, bare, resident):
-        """A task of `cisseg train`, from its first warm step to its last checkpoint."""
+        """A task of `cisseg train`, from its first warm step to its last checkpoint.
+
+        Returns the latest time of a bare step.
+        """
         recipe = replace(
             self.recipe, epochs=20 if self.on_gpu else 10, patience=1000, data_on_device=resident
         )
@@ -121,6 +124,7 @@ class Benchmark:
             bare = statistics.median(b[0] - a[0] for a, b in pairwise(starts))
         start, count = starts[0]
         self.report(f"epochs, {name}", (ends[-1] - start) / count, bare, "our bare step")
+        return bare
 
     def importances(self, strategy, bare):
         """The time for one image."""

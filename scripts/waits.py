@@ -73,7 +73,7 @@ def indexing(data, frames):
         paths = [path for frame in sample for path in frame[1:]]
         decoding = seconds(lambda: list(pool.map(lambda path: Image.open(path).load(), paths)))
     split = ["split", "--config", "class_inc/cil", "--data", data]
-    against = f"Pillow on all cores, scaled from {len(sample)} frames"
+    against = f"Pillow decoding them on all cores, scaled from {len(sample)}"
     row(f"`split` of {frames:,} frames", command(*split), decoding * frames / len(sample), against)
     row("The same again", command(*split))
     build = cisseg.load_config("class_inc/cil").scenario.build
@@ -182,7 +182,9 @@ def main():
         starts(some, folder / "runs")
         small_runs(some, folder / "runs")
         predicting(folder, folder / "runs", device)
-        other_steps(clock, Ours(folder, device, cisseg.Recipe(compile=clock.on_gpu)))
+        # Enough epochs that the schedule outlasts the timing.
+        recipe = cisseg.Recipe(epochs=1000, compile=clock.on_gpu)
+        other_steps(clock, Ours(folder, device, recipe))
 
 
 if __name__ == "__main__":
