@@ -1,6 +1,7 @@
 """Run by test_distributed.py under torchrun, and alone for comparison."""
 
 import sys
+from pathlib import Path
 
 import torch
 from helpers import METHODS, setup_for, trainer
@@ -50,3 +51,5 @@ if __name__ == "__main__":
         found = measure(sys.argv[1])
         if processes.rank() == 0:
             torch.save(found, sys.argv[2])
+    # The group's threads now and then abort a process that exits while they live.
+    assert not any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))

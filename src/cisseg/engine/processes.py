@@ -1,9 +1,11 @@
 """Several processes training one run, as torchrun starts them. Alone, all of this is a no-op."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -30,10 +32,14 @@ def joined(device: torch.device) -> Iterator[None]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ or count() > 1:
         yield
         return
+    # The group must really end, or its threads can abort the process as it exits. Imported later,
+    # as DDP does, this module would hold on to it in default arguments.
+    import_module("torch.distributed.nn.functional")
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=1))
     try:
         yield
     finally:
+        gc.collect()  # DDP holds on to it too, and lies in reference cycles.
         dist.destroy_process_group()
 
 
