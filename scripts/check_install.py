@@ -11,7 +11,8 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SHORT = ["model.pretrained=none", "train.epochs=1", "train.crop=[32,64]"]
+SMALL = ["scenario.height=16", "train.crop=[16,32]", "train.batch_size=32"]
+SHORT = ["model.pretrained=none", "train.epochs=1", *SMALL]
 
 
 def install(folder, requirement, fresh):
