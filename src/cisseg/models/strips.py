@@ -1,7 +1,7 @@
 """A convolution whose weight gradient a CPU sums over strips of the image.
 
-oneDNN walks a whole image once for each pair of 16-channel blocks. If the image does not fit the
-core's cache, the gradient takes more than twice as long as the convolution itself.
+On an image that outgrows a core's cache, oneDNN's gradient can take more than twice as long as the
+convolution itself. On strips it takes about a third longer.
 """
 
 import math
