@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from helpers import assert_same_weights, run_python, save, trainer
 from PIL import Image
+from PIL.PngImagePlugin import putchunk
 
 from cisseg import load_config
 from cisseg.data import Cityscapes
@@ -136,3 +137,24 @@ def test_indexing_alone_refuses_the_images_that_training_refuses(data, cache, tm
         verdicts.append(verdict(keep_pixels=False))
         assert verdicts[-1] == verdict(keep_pixels=True)
     assert 10 < verdicts.count("refused") < len(verdicts) - 2
+
+
+def test_training_without_room_decodes_what_indexing_only_checked(
+    data, cache, tmp_path, monkeypatch
+):
+    root = shutil.copytree(data / "cityscapes", tmp_path / "cityscapes")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    path = next((root / "leftImg8bit" / "val").rglob("*.png"))
+    header = path.read_bytes()[:33]
+    with path.open("wb") as file:  # Its checksums are right, but its pixels are missing.
+        file.write(header)
+        putchunk(file, b"IDAT", b"no pixels")
+        putchunk(file, b"IEND")
+    for split in ("train", "val"):
+        DecodedSplit(Cityscapes(), tmp_path, split, None, keep_pixels=False)
+    with pytest.raises(CissegError, match=f"Cannot read .*{path.name}"):
+        DecodedSplit(Cityscapes(), tmp_path, "val", None)
+
+    DecodedSplit(Cityscapes(), tmp_path, "train", None)
+    monkeypatch.setattr(cache_module, "decode", None)  # Once is enough.
+    assert len(DecodedSplit(Cityscapes(), tmp_path, "train", None).ids) == 30

@@ -78,6 +78,8 @@ class DecodedSplit:
         for stale in set(folder.iterdir()) - {index_file, pixel_file, folder / "lock"}:
             stale.unlink()
         index = _read_index(index_file)
+        if self._keep_pixels and index.get("images_not_decoded"):
+            index = {}  # An unreadable image must stop a run now, even without room for the cache.
         if index and pixel_file.exists() and pixel_file.stat().st_size == _bytes(index["sizes"]):
             self._pixels = _map(pixel_file)
         elif not index or self._keep_pixels:
@@ -131,6 +133,7 @@ class DecodedSplit:
             "counts": counts,
             "areas": [pair.size[0] * pair.size[1] for pair in pairs],
             "checksums": checksums,
+            "images_not_decoded": not self._keep_pixels,
         }
 
 

@@ -55,7 +55,10 @@ class ScenarioPlan(Settings):
         return tuple(self.datasets[0].class_names())
 
     def build(self, data: str | Path | None = None, cache: bool = True) -> Scenario:
-        """Check and decode the files under `data`. Without `cache`, store no decoded pixels."""
+        """Check and decode the files under `data`.
+
+        Without `cache`, store no decoded pixels, and check PNG images only by their checksums.
+        """
         folder, plans = data_folder(data), self._named_tasks()
         everything = tuple(range(len(self.classes)))
         tasks: dict[str | None, Task] = {}
