@@ -1,6 +1,5 @@
 """The work that is timed, ours and the baselines', on generated 2048×1024 PNGs."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -13,6 +12,7 @@ from PIL import Image
 from cisseg import load_config
 from cisseg.classes import LABEL_IDS
 from cisseg.data import Cityscapes
+from cisseg.data.index import in_parallel
 from cisseg.demo.streets import write_dataset
 from cisseg.engine.evaluate import Predictor, score
 from cisseg.engine.hardware import Hardware
@@ -35,8 +35,7 @@ def write_frames(folder, train, val, links=0):
         pixels = np.asarray(Image.open(path).resize((2048, 1024), Image.Resampling.BILINEAR))
         Image.fromarray((pixels + grain).clip(0, 255).astype(np.uint8)).save(path, compress_level=1)
 
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(enlarge, root.rglob("*.png")))
+    list(in_parallel(enlarge, root.rglob("*.png")))
     for path in list(root.glob("*/train/*/*.png")):
         for copy in range(links):
             path.with_name(f"{copy}{path.name}").hardlink_to(path)
