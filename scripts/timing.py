@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from cisseg.engine.hardware import tuned_convolutions
+from cisseg.runtime.hardware import tuned_convolutions
 
 _baseline = {}
 

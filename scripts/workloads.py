@@ -14,11 +14,11 @@ from cisseg.classes import LABEL_IDS
 from cisseg.data import Cityscapes
 from cisseg.data.index import in_parallel
 from cisseg.demo.streets import write_dataset
-from cisseg.engine.evaluate import Predictor, score
-from cisseg.engine.hardware import Hardware
 from cisseg.engine.step import Stepper
 from cisseg.engine.task_setup import TaskSetup
+from cisseg.evaluation.predictor import Predictor, score
 from cisseg.models import ERFNet, Segmenter
+from cisseg.runtime.hardware import Hardware
 from cisseg.strategies import CIL
 
 

@@ -11,10 +11,10 @@ from PIL import Image
 from plugins import Tiny
 
 from cisseg import Recipe, Trainer
-from cisseg.engine.hardware import Hardware
 from cisseg.engine.step import Stepper
 from cisseg.engine.task_setup import TaskSetup
 from cisseg.models import Segmenter
+from cisseg.runtime.hardware import Hardware
 from cisseg.strategies import CIL, EWC, FE, FT, L2, MAS, PLOP, CILReplay, LwF, MiB, Mosaic, Replay
 from cisseg.strategies.combinations import preferred_heads
 

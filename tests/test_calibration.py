@@ -6,8 +6,8 @@ import torch
 from helpers import TINY, assert_same_weights, matrices, setup_for, signal_at, trainer
 
 from cisseg import load_config, load_model, load_results
-from cisseg.engine.evaluate import Predictor, score
 from cisseg.errors import CissegError, Interrupted
+from cisseg.evaluation.predictor import Predictor, score
 from cisseg.models import normalize
 from cisseg.strategies import CIL, EWC, FT, Calibrate, MiB
 from cisseg.strategies.calibration import matching_offsets

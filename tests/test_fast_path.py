@@ -8,11 +8,11 @@ from helpers import METHODS, assert_same_weights, setup_for, signal_at, trainer
 from plugins import Tiny
 
 from cisseg import load_model
-from cisseg.engine import hardware
 from cisseg.engine.step import Stepper
-from cisseg.engine.storage import load_tensors
 from cisseg.errors import CissegError, Interrupted
 from cisseg.models import DeepLabV3, ERFNet
+from cisseg.runs.tensors import load_tensors
+from cisseg.runtime import hardware
 from cisseg.strategies import CIL
 
 gpu = pytest.mark.gpu

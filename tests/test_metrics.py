@@ -13,10 +13,10 @@ from plugins import Tiny
 from cisseg import load_config, load_model
 from cisseg.classes import LABEL_IDS
 from cisseg.data import Task
-from cisseg.engine.evaluate import Predictor, stopping_score
-from cisseg.engine.hardware import Hardware
+from cisseg.evaluation.predictor import Predictor, stopping_score
 from cisseg.metrics import class_iou, miou
 from cisseg.models import BACKGROUND, Segmenter
+from cisseg.runtime.hardware import Hardware
 
 
 @pytest.fixture

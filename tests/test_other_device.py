@@ -12,9 +12,9 @@ from plugins import Tiny
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from cisseg.engine.hardware import Hardware
 from cisseg.engine.step import Stepper
 from cisseg.models import DeepLabV3, ERFNet
+from cisseg.runtime.hardware import Hardware
 from cisseg.strategies import Strategy
 
 

@@ -25,9 +25,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from cisseg import load_model
 from cisseg.engine import loop
 from cisseg.engine.step import Stepper
-from cisseg.engine.storage import load_tensors
 from cisseg.errors import CissegError, Interrupted
 from cisseg.models import ERFNet
+from cisseg.runs.tensors import load_tensors
 from cisseg.strategies import CIL, EWC, FT, MiB, Strategy
 
 

@@ -8,10 +8,10 @@ from helpers import METHODS, setup_for, trainer
 from plugins import Tiny
 
 from cisseg import load_config
-from cisseg.engine import processes
-from cisseg.engine.evaluate import Predictor, score
 from cisseg.engine.step import Stepper
 from cisseg.errors import CissegError
+from cisseg.evaluation.predictor import Predictor, score
+from cisseg.runtime import distributed
 from cisseg.strategies import CIL, FT, Calibrate
 
 
@@ -47,9 +47,9 @@ def measure(data):
 
 
 if __name__ == "__main__":
-    with processes.joined(torch.device("cpu")):
+    with distributed.joined(torch.device("cpu")):
         found = measure(sys.argv[1])
-        if processes.rank() == 0:
+        if distributed.rank() == 0:
             torch.save(found, sys.argv[2])
     # The group's threads now and then abort a process that exits while they live.
     assert not any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))

@@ -6,9 +6,9 @@ from cisseg.config import Config
 from cisseg.data import Scenario
 from cisseg.data.plan import data_folder
 from cisseg.engine import Trainer
-from cisseg.engine.hardware import Hardware
-from cisseg.engine.run_folder import refuse_foreign_folder
 from cisseg.results import Results
+from cisseg.runs.folder import refuse_foreign_folder
+from cisseg.runtime.hardware import Hardware
 
 
 def train(config: Config, data: str | Path | None = None, out: str | Path | None = None) -> Results:

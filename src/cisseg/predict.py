@@ -12,12 +12,12 @@ from cisseg.classes import LABEL_IDS, palette
 from cisseg.data.decode import Pixels, picture_size, read_image, resize
 from cisseg.data.index import in_parallel
 from cisseg.data.locate import image_files
-from cisseg.engine.evaluate import Predictor
-from cisseg.engine.failures import remedies
-from cisseg.engine.hardware import Hardware
 from cisseg.errors import CissegError, some
+from cisseg.evaluation.predictor import Predictor
 from cisseg.files import atomic_write
 from cisseg.results import Results
+from cisseg.runtime.failures import remedies
+from cisseg.runtime.hardware import Hardware
 from cisseg.stored import stored_network
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from cisseg.config import Layers, validate
 from cisseg.data import Scenario, ScenarioPlan
-from cisseg.engine.evaluate import Predictor, score
-from cisseg.engine.failures import remedies
-from cisseg.engine.hardware import Hardware
-from cisseg.engine.run_folder import load_weights
+from cisseg.differences import describe_differences
 from cisseg.errors import CissegError
+from cisseg.evaluation.predictor import Predictor, score
 from cisseg.models import Model, Segmenter
 from cisseg.results import Results, RunFiles
-from cisseg.results.differences import describe_differences
+from cisseg.runs.folder import load_weights
+from cisseg.runtime.failures import remedies
+from cisseg.runtime.hardware import Hardware
 
 
 def stored_network(run: Results, after: str | int = -1) -> Segmenter:

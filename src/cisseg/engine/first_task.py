@@ -11,12 +11,12 @@ import numpy as np
 import PIL
 from filelock import FileLock
 
-from cisseg.engine import processes
 from cisseg.engine.loop import Progress
-from cisseg.engine.storage import load_tensors, save_tensors
 from cisseg.engine.task_setup import TaskSetup
 from cisseg.errors import CissegError
 from cisseg.files import cache_folder, digest, file_digest
+from cisseg.runs.tensors import load_tensors, save_tensors
+from cisseg.runtime import distributed
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def _digest_code() -> str:
     """Of the code that trains a first task, which changes without a new version in a checkout."""
     package = Path(__file__).parent.parent
     sources = [package / "metrics.py", package / "strategies" / "strategy.py"]
-    for part in ("data", "models", "losses", "engine"):
+    for part in ("data", "models", "losses", "engine", "pipeline", "runtime", "evaluation"):
         sources += sorted((package / part).glob("*.py"))
     return digest([file_digest(path) for path in sources])
 
@@ -65,12 +65,12 @@ class FirstTaskCache:
             try:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 lock = FileLock(self._path.with_suffix(".lock"))
-                if processes.rank() == 0:
+                if distributed.rank() == 0:
                     try:
                         stack.enter_context(lock.acquire(blocking=False))
                     except TimeoutError:
                         # A process group would time out while its first process waits.
-                        if processes.count() == 1:
+                        if distributed.count() == 1:
                             log.info("Waiting for another run that trains the same first task")
                             stack.enter_context(lock)
             except OSError as error:
@@ -78,7 +78,7 @@ class FirstTaskCache:
             yield
 
     def restore(self, setup: TaskSetup) -> Progress | None:
-        stored = processes.on_first(self._load)
+        stored = distributed.on_first(self._load)
         if stored is None:
             return None
         log.info("%s: reusing the weights of an identical first task", setup.task.name)
@@ -92,7 +92,7 @@ class FirstTaskCache:
             return None
 
     def keep(self, setup: TaskSetup, progress: Progress) -> None:
-        if processes.rank() == 0:
+        if distributed.rank() == 0:
             summary = vars(replace(progress, best_weights={}))
             try:
                 save_tensors(self._path, {"weights": setup.model.state_dict(), "progress": summary})

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from cisseg.engine import processes
-from cisseg.engine.evaluate import Predictor, stopping_score
 from cisseg.engine.monitor import Monitor
-from cisseg.engine.samples import sample_pictures
-from cisseg.engine.signals import StopRequest, deferred_signals
 from cisseg.engine.step import Stepper
 from cisseg.engine.task_setup import TaskSetup
 from cisseg.errors import CissegError, Interrupted
+from cisseg.evaluation.predictor import Predictor, stopping_score
+from cisseg.evaluation.samples import sample_pictures
+from cisseg.runtime import distributed
+from cisseg.runtime.signals import StopRequest, deferred_signals
 
 _STEPS_BETWEEN_READS = 25  # Reading a loss waits for the device.
 
@@ -63,7 +63,7 @@ class TaskLoop:
         progress, steps = self.progress, self.stepper.steps
         interval = max(1, round(self.setup.recipe.holdout_every * self.setup.steps_per_epoch))
         self.setup.train_mode()
-        hidden = processes.rank() > 0
+        hidden = distributed.rank() > 0
         with tqdm(
             desc=self.setup.task.name,
             total=steps,
@@ -79,7 +79,7 @@ class TaskLoop:
                 bar.update()
                 scoring = progress.stopped or progress.step % interval == 0
                 # Several processes can agree to stop only at steps that all of them know.
-                hurry = request.signal_number and processes.count() == 1
+                hurry = request.signal_number and distributed.count() == 1
                 if scoring or hurry or progress.step % _STEPS_BETWEEN_READS == 0:
                     bar.set_postfix(self._read_losses(), refresh=False)
                     if scoring:
@@ -87,7 +87,9 @@ class TaskLoop:
                     self._save_if_due(request)
 
     def _read_losses(self) -> dict[str, float]:
-        terms = (processes.total(torch.stack(self._unread)) / processes.count()).cpu().numpy()
+        terms = (
+            (distributed.all_reduce(torch.stack(self._unread)) / distributed.count()).cpu().numpy()
+        )
         self._unread.clear()
         for offset, term in np.argwhere(~np.isfinite(terms))[:1]:
             step = self.progress.step - len(terms) + offset + 1
@@ -130,7 +132,7 @@ class TaskLoop:
         self._clock = now
         overdue = now - self._saved_at >= self.setup.recipe.checkpoint_seconds
         wishes = [self.progress.stopped or overdue, request.signal_number]
-        due, signal_number = processes.largest(wishes, self.setup.hardware.device)
+        due, signal_number = distributed.all_reduce_max(wishes, self.setup.hardware.device)
         if due or signal_number:
             weights = self.setup.model.state_dict()
             if not torch.stack([value.isfinite().all() for value in weights.values()]).all():
@@ -139,7 +141,7 @@ class TaskLoop:
             self.save({"progress": vars(self.progress), "weights": weights, "optimizer": optimizer})
             self._saved_at = time.monotonic()
             # A signal that came while saving must not be lost if this was the task's last step.
-            (signal_number,) = processes.largest(
+            (signal_number,) = distributed.all_reduce_max(
                 [request.signal_number], self.setup.hardware.device
             )
         if signal_number:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from cisseg.classes import VOID
-from cisseg.engine.hardware import Hardware
 from cisseg.errors import CissegError
 from cisseg.losses import Mean
 from cisseg.models import Segmenter
+from cisseg.runtime.hardware import Hardware
 from cisseg.strategies import Step, Strategy
 
 

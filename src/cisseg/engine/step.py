@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from cisseg.engine import processes
-from cisseg.engine.augment import GEOMETRY_COLUMNS, augment
-from cisseg.engine.feed import ResidentFeed, StreamedFeed, fits_on_device
-from cisseg.engine.hardware import can_compile, tuned_convolutions
-from cisseg.engine.sampling import NOISE_STEPS, Sampler
 from cisseg.engine.task_setup import TaskSetup, derive_seed
+from cisseg.pipeline.augment import GEOMETRY_COLUMNS, augment
+from cisseg.pipeline.feed import ResidentFeed, StreamedFeed, fits_on_device
+from cisseg.pipeline.sampling import NOISE_STEPS, Sampler
+from cisseg.runtime import distributed
+from cisseg.runtime.hardware import can_compile, tuned_convolutions
 from cisseg.strategies import Batch, Strategy
 
 _STEPS_THAT_REPAY_COMPILING = 5000
@@ -29,10 +29,10 @@ class Stepper:
         """Of the loss terms, in the order in which `run` returns them."""
         self._prepare_batches()
         self._objective = setup.objective()
-        if processes.count() > 1:
+        if distributed.count() > 1:
             # Synchronised BatchNorm keeps the buffers equal.
             self._objective.student = DistributedDataParallel(setup.model, broadcast_buffers=False)
-        self._capture = capture and self.hardware.is_cuda and processes.count() == 1
+        self._capture = capture and self.hardware.is_cuda and distributed.count() == 1
         self.optimizer = self._optimizer()
         self._losses: Callable[[], dict[str, Tensor]] = self.losses
         if self._should_compile():
@@ -61,7 +61,7 @@ class Stepper:
         self._editors = [
             s for s in setup.strategies if type(s).edit_batch is not Strategy.edit_batch
         ]
-        own, whole = slice(processes.rank(), None, processes.count()), slice(None)
+        own, whole = slice(distributed.rank(), None, distributed.count()), slice(None)
         loaded = whole if self._editors else own
         self._kept: slice = own if self._editors else whole
         replayed = torch.arange(setup.recipe.batch_size, device=device) >= sampler.new_rows
@@ -90,7 +90,7 @@ class Stepper:
         wanted = self.setup.recipe.compile
         if wanted == "auto":
             # SyncBatchNorm reads values back, which would break the graph at every layer.
-            alone = processes.count() == 1
+            alone = distributed.count() == 1
             wanted = self.hardware.is_cuda and alone and self.steps >= _STEPS_THAT_REPAY_COMPILING
         return wanted and can_compile(self.hardware.device)
 
@@ -122,7 +122,7 @@ class Stepper:
         self.feed.load(step)
         group = self.optimizer.param_groups[0]
         # Dropout follows from the step, so a checkpoint needs no random state.
-        seed = derive_seed(self.setup.seed, self.setup.index, step, processes.rank())
+        seed = derive_seed(self.setup.seed, self.setup.index, step, distributed.rank())
         self.hardware.seed(seed)
         if not self._capture:
             group["lr"] = self.learning_rate(step)

@@ -10,14 +10,14 @@ from tqdm.auto import tqdm
 
 from cisseg.classes import VOID
 from cisseg.data import Images, Scenario
-from cisseg.engine import processes
-from cisseg.engine.evaluate import Predictor, inference_copy, uploaded
-from cisseg.engine.hardware import Hardware
 from cisseg.engine.objective import Objective
-from cisseg.engine.recipe import Recipe
 from cisseg.errors import CissegError
+from cisseg.evaluation.predictor import Predictor, inference_copy, uploaded
 from cisseg.losses import masked_mean
 from cisseg.models import BACKGROUND, Segmenter, normalize
+from cisseg.recipe import Recipe
+from cisseg.runtime import distributed
+from cisseg.runtime.hardware import Hardware
 from cisseg.strategies import Step, Strategy, TaskContext
 from cisseg.strategies.context import Requests
 
@@ -51,8 +51,8 @@ class TaskSetup:
         torch.manual_seed(derive_seed(seed, index))
         model.add_classes([BACKGROUND] * self.background + list(self.task.classes))
         model.to(hardware.device).channels_last().requires_grad_(True)
-        if processes.count() > 1:
-            processes.synchronize_norms(model, hardware.device)
+        if distributed.count() > 1:
+            distributed.synchronize_norms(model, hardware.device)
         self._own_decoders = [
             number
             for number, group in enumerate(model.groups)
@@ -87,7 +87,7 @@ class TaskSetup:
             each_image=self._each_image,
             logits_of=self._logits_of,
             class_weights=self._class_weights(self.model.classes),
-            sum_over_processes=processes.total,
+            sum_over_processes=distributed.all_reduce,
             requests=self.requests,
         )
 
@@ -122,7 +122,7 @@ class TaskSetup:
             module.eval()
 
     def objective(self) -> Objective:
-        mean = processes.global_mean if processes.count() > 1 else masked_mean
+        mean = distributed.global_mean if distributed.count() > 1 else masked_mean
         return Objective(
             self.model,
             self.model,
@@ -181,6 +181,6 @@ class TaskSetup:
         return map(Predictor(self.model, self.hardware).logits, self._own_share(images))
 
     def _own_share(self, images: Images) -> Iterator[Tensor]:
-        own = [[i] for i in range(processes.rank(), len(images), processes.count())]
+        own = [[i] for i in range(distributed.rank(), len(images), distributed.count())]
         batches = uploaded(images, own, self.hardware)
         yield from tqdm(batches, self.task.name, len(own), unit="image", leave=False, disable=None)

@@ -12,20 +12,20 @@ from typing import Any
 import torch
 
 from cisseg.data import Scenario
-from cisseg.engine import processes
-from cisseg.engine.evaluate import Predictor, score
-from cisseg.engine.failures import remedies
 from cisseg.engine.first_task import FirstTaskCache, first_task_key
-from cisseg.engine.hardware import Hardware
 from cisseg.engine.loop import Progress, TaskLoop
 from cisseg.engine.monitor import Monitor
-from cisseg.engine.recipe import Recipe
-from cisseg.engine.run_folder import RunFolder, load_weights
-from cisseg.engine.samples import sample_pictures
 from cisseg.engine.task_setup import TaskSetup, derive_seed
 from cisseg.errors import CissegError
+from cisseg.evaluation.predictor import Predictor, score
+from cisseg.evaluation.samples import sample_pictures
 from cisseg.models import Model, Segmenter
+from cisseg.recipe import Recipe
 from cisseg.results import FORMAT_VERSION, Results
+from cisseg.runs.folder import RunFolder, load_weights
+from cisseg.runtime import distributed
+from cisseg.runtime.failures import remedies
+from cisseg.runtime.hardware import Hardware
 from cisseg.strategies import Strategy
 from cisseg.strategies.combinations import method_title, preferred_heads
 
@@ -78,8 +78,8 @@ class Trainer:
                 raise CissegError(f"{type(part).__name__} needs {needed}.")
 
     def fit(self) -> Results:
-        with remedies(), processes.joined(self.hardware.device):
-            processes.check_batch_size(self.recipe.batch_size)
+        with remedies(), distributed.joined(self.hardware.device):
+            distributed.check_batch_size(self.recipe.batch_size)
             # Before the folder is claimed, so that a failed download leaves no run behind.
             self._start_afresh()
             self._folder = RunFolder(self.out)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cisseg.differences import flatten, shown
 from cisseg.errors import CissegError
 from cisseg.files import digest
-from cisseg.results.differences import flatten, shown
 from cisseg.results.run import Results
 
 _PAPER_ORDER = ("Joint", "FT", "FE", "L2", "MAS", "EWC", "CIL", "LwF", "CIL+R", "LwF+R", "Replay")

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from cisseg.classes import VOID
+from cisseg.differences import shown
 from cisseg.losses import Mean, pixel_cross_entropy
 from cisseg.models import Heads, Segmenter
-from cisseg.results.differences import shown
 from cisseg.settings import Plugin
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 
 from cisseg.config import Config
-from cisseg.engine.signals import deferred_signals
 from cisseg.errors import Interrupted
+from cisseg.runtime.signals import deferred_signals
 from cisseg.sweep.attempt import attempt, is_finished
 from cisseg.sweep.plan import Job, SweepPlan
 from cisseg.sweep.slurm import run_on_slurm

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from cisseg.data import Images, Scenario, Task
 from cisseg.data.index import in_parallel
-from cisseg.engine import processes
-from cisseg.engine.augment import unpack
-from cisseg.engine.hardware import Hardware
 from cisseg.metrics import class_iou, mean_score, miou
 from cisseg.models import BACKGROUND, Segmenter, normalize
+from cisseg.pipeline.augment import unpack
+from cisseg.runtime import distributed
+from cisseg.runtime.hardware import Hardware
 
 # Pixels in a batch: enough to fill a GPU, few enough to stay in a CPU's cache.
 _BATCH_PIXELS = {"cuda": 1 << 22, "cpu": 1 << 18}
@@ -66,12 +66,12 @@ class Predictor:
             len(groups), 256 * width, dtype=torch.int64, device=self.hardware.device
         )
         # Sharing out whole batches keeps each image's arithmetic the same for any process count.
-        batches = self._batches(images)[processes.rank() :: processes.count()]
+        batches = self._batches(images)[distributed.rank() :: distributed.count()]
         for pixels in uploaded(images, batches, self.hardware):
             truth = pixels[..., 3].int() * width
             for cells, chosen in zip(counts, self.choose(self.logits(pixels), groups), strict=True):
                 cells += torch.bincount((truth + chosen).flatten(), minlength=len(cells))
-        return processes.total(counts).view(len(groups), 256, width).cpu().numpy()
+        return distributed.all_reduce(counts).view(len(groups), 256, width).cpu().numpy()
 
     def _batches(self, images: Images) -> list[list[int]]:
         by_size = defaultdict(list)

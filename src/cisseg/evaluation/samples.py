@@ -9,7 +9,7 @@ from PIL import Image
 from cisseg.classes import palette
 from cisseg.data import Images
 from cisseg.data.decode import Pixels, resize
-from cisseg.engine.evaluate import Predictor
+from cisseg.evaluation.predictor import Predictor
 
 _SAMPLES = 3
 _HEIGHT = 144

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cisseg.data.index import in_parallel
-from cisseg.engine.augment import GEOMETRY_COLUMNS
-from cisseg.engine.sampling import NOISE_COLUMNS, Draw, Sampler
+from cisseg.pipeline.augment import GEOMETRY_COLUMNS
+from cisseg.pipeline.sampling import NOISE_COLUMNS, Draw, Sampler
 
 _STEPS_AHEAD = 6
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cisseg.data import Images
-from cisseg.engine.recipe import Recipe
+from cisseg.recipe import Recipe
 
 NOISE_COLUMNS = 8
 NOISE_STEPS = 1 << 24

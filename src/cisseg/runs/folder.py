@@ -9,14 +9,14 @@ from filelock import FileLock, Timeout
 from PIL import Image
 
 from cisseg.data.decode import Pixels
-from cisseg.engine import processes
-from cisseg.engine.storage import load_tensors, save_tensors
+from cisseg.differences import describe_differences
 from cisseg.errors import CissegError
 from cisseg.files import atomic_write, write_json
 from cisseg.models import Segmenter
 from cisseg.results import FORMAT_VERSION, RunFiles, read_json
-from cisseg.results.differences import describe_differences
 from cisseg.results.layout import read_record
+from cisseg.runs.tensors import load_tensors, save_tensors
+from cisseg.runtime import distributed
 
 
 class RunFolder:
@@ -25,7 +25,7 @@ class RunFolder:
     def __init__(self, path: Path | None) -> None:
         self.files = RunFiles(path or Path())
         self.exists = path is not None
-        self.writes = self.exists and processes.rank() == 0
+        self.writes = self.exists and distributed.rank() == 0
 
     @contextmanager
     def claimed(self, record: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -35,7 +35,7 @@ class RunFolder:
             return
         lock = FileLock(self.files.lock)
         try:
-            yield processes.on_first(lambda: self._claim(lock, record))
+            yield distributed.on_first(lambda: self._claim(lock, record))
         finally:
             lock.release()
 

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 from cisseg import __version__
-from cisseg.engine import processes
 from cisseg.errors import CissegError
+from cisseg.runtime import distributed
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Hardware:
             "device": torch.cuda.get_device_name(self.device) if self.is_cuda else cpu,
             "precision": "bf16" if self.bf16 else "fp32",
             "threads": None if self.is_cuda else torch.get_num_threads(),
-            "processes": processes.count(),
+            "processes": distributed.count(),
         }
 
 

@@ -43,7 +43,7 @@ def joined(device: torch.device) -> Iterator[None]:
         dist.destroy_process_group()
 
 
-def total(tensor: Tensor) -> Tensor:
+def all_reduce(tensor: Tensor) -> Tensor:
     """The sum over processes, without gradients."""
     if count() > 1:
         tensor = tensor.detach().clone()
@@ -51,7 +51,7 @@ def total(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def largest(numbers: list[int], device: torch.device) -> list[int]:
+def all_reduce_max(numbers: list[int], device: torch.device) -> list[int]:
     """Each number's maximum over processes."""
     if count() == 1:
         return numbers
@@ -78,7 +78,9 @@ def on_first(work: Callable[[], Result]) -> Result:
 
 def global_mean(values: Tensor, weights: Tensor) -> Tensor:
     """This process's part of a mean, scaled so that DDP's average of the parts is the whole."""
-    return masked_mean(values, weights) * weights.sum() * count() / _nonzero(total(weights.sum()))
+    return (
+        masked_mean(values, weights) * weights.sum() * count() / _nonzero(all_reduce(weights.sum()))
+    )
 
 
 def _nonzero(number: Tensor) -> Tensor:
@@ -108,11 +110,11 @@ def synchronize_norms(model: nn.Module, device: torch.device) -> None:
 class _Total(torch.autograd.Function):
     @staticmethod
     def forward(_: Any, tensor: Tensor) -> Tensor:
-        return total(tensor)
+        return all_reduce(tensor)
 
     @staticmethod
     def backward(_: Any, gradient: Tensor) -> Tensor:
-        return total(gradient)
+        return all_reduce(gradient)
 
 
 class _CPUSyncBatchNorm(nn.BatchNorm2d):

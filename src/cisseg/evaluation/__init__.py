@@ -1,0 +1,1 @@
+"""Frozen networks on whole images: masks, confusion matrices and pictures."""
