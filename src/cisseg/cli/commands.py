@@ -71,7 +71,8 @@ def run_sweep(arguments: Namespace) -> None:
 
 
 def run_predict(arguments: Namespace) -> None:
-    from cisseg.predict import load_model, write_predictions
+    from cisseg.predict import load_model
+    from cisseg.predict_files import write_predictions
 
     model = load_model(arguments.run, arguments.after or -1, arguments.device)
     inputs = [Path(name).expanduser() for name in arguments.images]
