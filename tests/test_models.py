@@ -9,7 +9,6 @@ from torch import nn
 from cisseg.errors import CissegError
 from cisseg.models import DeepLabV3, ERFNet, Segmenter
 from cisseg.models.erfnet import Block
-from cisseg.models.operations import double, halve
 
 sys.path.append(str(ROOT / "scripts"))
 import plain_pytorch
@@ -155,22 +154,13 @@ def test_it_never_falls_back_to_random_weights(textbook, tmp_path, cache, monkey
 
 
 @pytest.mark.parametrize("dilation", [1, 4])
-def test_the_fused_block_is_as_close_to_float64_as_bf16_allows(dilation):
+def test_the_folded_block_is_as_close_to_float64_as_bf16_allows(dilation):
     torch.manual_seed(0)
     block, x = Block(16, 0.3, dilation), torch.randn(2, 16, 9, 14).bfloat16()
     block(x.float())  # So that BatchNorm has statistics to fold.
     frozen = copy.deepcopy(block.eval())
     frozen.fold_norms()
     given = x.contiguous(memory_format=torch.channels_last)
-    fused = frozen.bfloat16().requires_grad_(False)(given)
-    torch.testing.assert_close(fused.double(), block.double()(x.double()), atol=0.04, rtol=0.02)
+    folded = frozen.bfloat16().requires_grad_(False)(given)
+    torch.testing.assert_close(folded.double(), block.double()(x.double()), atol=0.04, rtol=0.02)
     assert torch.equal(given, x)
-
-
-@pytest.mark.parametrize("size", [(1, 1), (3, 5)])
-def test_halving_and_doubling_are_torchs_layers(size):
-    x = torch.randn(2, 4, *size, dtype=torch.float64)
-    layer = torch.nn.ConvTranspose2d(4, 7, 2, 2).double()
-    doubled = double(x, layer.weight, layer.bias)
-    torch.testing.assert_close(doubled, layer(x))
-    assert torch.equal(halve(doubled.detach()), torch.nn.functional.max_pool2d(doubled, 2))

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import yaml
 
 from cisseg.errors import CissegError, suggest
+from cisseg.models import DEFAULT_MODEL, Model
 
 SHIPPED = (Path(__file__).parent.parent / "configs").resolve()
 _MAX_BYTES = 1 << 20
@@ -148,10 +149,12 @@ class Layers:
     def _leave_model(self, name: Any, origin: str) -> None:
         """Another model does not inherit settings that only the old one has."""
         model = self.values.get("model") or {}
-        if isinstance(model, dict) and model.get("name", "erfnet") != name:
-            for key in set(model) - {"name", "pretrained", "heads"}:
-                if self.origin(("model", key)) != origin:
-                    del model[key]
+        if not isinstance(model, dict) or model.get("name", DEFAULT_MODEL.plugin_name()) == name:
+            return
+        successor = Model.builtins().get(str(name).lower(), Model)
+        for key in set(model) - {"name", *successor.inherits}:
+            if self.origin(("model", key)) != origin:
+                del model[key]
 
     def folder(self, key: str) -> Path:
         """Where the relative paths under `key` start: beside its file, or in the working folder."""

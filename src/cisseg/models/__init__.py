@@ -5,4 +5,16 @@ from cisseg.models.erfnet import ERFNet
 from cisseg.models.model import Heads, Model
 from cisseg.models.segmenter import BACKGROUND, Segmenter, normalize
 
-__all__ = ["BACKGROUND", "DeepLabV3", "ERFNet", "Heads", "Model", "Segmenter", "normalize"]
+DEFAULT_MODEL = ERFNet
+"""What a config gets that names none."""
+
+__all__ = [
+    "BACKGROUND",
+    "DEFAULT_MODEL",
+    "DeepLabV3",
+    "ERFNet",
+    "Heads",
+    "Model",
+    "Segmenter",
+    "normalize",
+]

@@ -14,14 +14,14 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from cisseg.errors import CissegError
 from cisseg.models.model import Model
-from cisseg.models.operations import conv_relu, double, halve
-from cisseg.models.strips import StripConv
 
 _EPS = 1e-3
 _CONV_BEFORE = {"bn": "conv", "bn1": "conv1x3_1", "bn2": "conv1x3_2"}
 
 
 class Down(nn.Module):
+    """The downsampler: a strided convolution beside a max-pool, concatenated."""
+
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs - inputs, 3, stride=2, padding=1, bias=False)
@@ -29,8 +29,8 @@ class Down(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         convolved = self.conv(x)
-        pooled = halve(x).to(convolved.dtype)
-        return self.bn(torch.cat([convolved, pooled], 1)).relu_()
+        pooled = F.max_pool2d(x, 2).to(convolved.dtype)
+        return F.relu(self.bn(torch.cat([convolved, pooled], 1)), inplace=True)
 
 
 class Block(nn.Module):
@@ -38,48 +38,60 @@ class Block(nn.Module):
 
     def __init__(self, width: int, dropout: float = 0, dilation: int = 1) -> None:
         super().__init__()
-        self.conv3x1_1 = StripConv(width, (3, 1))
-        self.conv1x3_1 = StripConv(width, (1, 3), bias=False)
+        self.conv3x1_1 = nn.Conv2d(width, width, (3, 1), padding=(1, 0))
+        self.conv1x3_1 = nn.Conv2d(width, width, (1, 3), padding=(0, 1), bias=False)
         self.bn1: nn.Module = nn.BatchNorm2d(width, _EPS)
-        self.conv3x1_2 = StripConv(width, (3, 1), (dilation, 1))
-        self.conv1x3_2 = StripConv(width, (1, 3), (1, dilation), bias=False)
+        self.conv3x1_2 = nn.Conv2d(
+            width, width, (3, 1), padding=(dilation, 0), dilation=(dilation, 1)
+        )
+        self.conv1x3_2 = nn.Conv2d(
+            width, width, (1, 3), padding=(0, dilation), dilation=(1, dilation), bias=False
+        )
         self.bn2: nn.Module = nn.BatchNorm2d(width, _EPS)
         self.dropout: nn.Module = nn.Dropout2d(dropout, inplace=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = conv_relu(conv_relu(x, self.conv3x1_1), self.conv1x3_1, self.bn1)
-        y = conv_relu(y, self.conv3x1_2)
-        return conv_relu(y, self.conv1x3_2, self.bn2, self.dropout, skip=x)
+        y = F.relu(self.conv3x1_1(x), inplace=True)
+        y = F.relu(self.bn1(self.conv1x3_1(y)), inplace=True)
+        y = F.relu(self.conv3x1_2(y), inplace=True)
+        y = self.dropout(self.bn2(self.conv1x3_2(y)))
+        return F.relu(y + x, inplace=True)
 
     def fold_norms(self) -> None:
+        """Merges each BatchNorm into its convolution, for a copy that no longer trains."""
         self.dropout = nn.Identity()
         self.conv1x3_1, self.bn1 = fuse_conv_bn_eval(self.conv1x3_1, self.bn1), nn.Identity()  # type: ignore[arg-type]
         self.conv1x3_2, self.bn2 = fuse_conv_bn_eval(self.conv1x3_2, self.bn2), nn.Identity()  # type: ignore[arg-type]
 
 
 class Up(nn.Module):
+    """The upsampler: a transposed convolution that doubles the resolution."""
+
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.conv = nn.ConvTranspose2d(inputs, outputs, 3, 2, 1, output_padding=1, bias=False)
         self.bn: nn.Module = nn.BatchNorm2d(outputs, _EPS)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.bn(self.conv(x)).relu_()
+        return F.relu(self.bn(self.conv(x)), inplace=True)
 
     def fold_norms(self) -> None:
+        """Merges the BatchNorm into the convolution, for a copy that no longer trains."""
         self.conv, self.bn = fuse_conv_bn_eval(self.conv, self.bn, transpose=True), nn.Identity()  # type: ignore[arg-type]
 
 
 class Classifier(nn.ConvTranspose2d):
+    """The last layer, which doubles the resolution once more."""
+
     def __init__(self, inputs: int, classes: int) -> None:
         super().__init__(inputs, classes, 2, stride=2)
 
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
-        assert self.bias is not None
         # cuDNN wants channels in eights, and would pad the activations. A CPU gains nothing.
-        return self.padded(input) if input.is_cuda else double(input, self.weight, self.bias)
+        return self.padded(input) if input.is_cuda else super().forward(input)
 
     def padded(self, x: Tensor) -> Tensor:
+        """The same logits, computed with the outputs padded to a multiple of eight."""
         assert self.bias is not None
         extra = -self.out_channels % 8
         weight, bias = F.pad(self.weight, (0, 0, 0, 0, 0, extra)), F.pad(self.bias, (0, extra))
@@ -87,6 +99,8 @@ class Classifier(nn.ConvTranspose2d):
 
 
 class Encoder(nn.Module):
+    """The 16 layers that reduce an image to an eighth of its size."""
+
     def __init__(self, dropout: float) -> None:
         super().__init__()
         self.initial_block = Down(3, 16)
@@ -111,6 +125,8 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
+    """The 7 layers that enlarge the encoder's last map to logits at the image's size."""
+
     def __init__(self, classes: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(
@@ -118,15 +134,19 @@ class Decoder(nn.Module):
         )
         self.classifier = Classifier(16, classes)
 
-    def forward(self, features: list[Tensor]) -> Tensor:
-        return self.classifier(self.layers(features[-1]))
+    def forward(self, features: list[Tensor]) -> list[Tensor]:
+        """The classifier's input, and the logits."""
+        hidden = self.layers(features[-1])
+        return [hidden, self.classifier(hidden)]
 
 
 class ERFNet(Model):
+    """The small real-time network of the paper's experiments."""
+
     stride: ClassVar[int] = 8
     imagenet_url: ClassVar[str] = (
-        "https://raw.githubusercontent.com/Eromera/erfnet_pytorch/master/trained_models/"
-        "erfnet_encoder_pretrained.pth.tar"
+        "https://raw.githubusercontent.com/Eromera/erfnet_pytorch/"
+        "d4a46faf9e465286c89ebd9c44bc929b2d213fb3/trained_models/erfnet_encoder_pretrained.pth.tar"
     )
 
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.3

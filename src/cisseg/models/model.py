@@ -16,6 +16,7 @@ from cisseg.settings import Plugin
 log = logging.getLogger(__name__)
 
 Heads = Literal["shared", "per_task"]
+RGB = tuple[float, float, float]
 
 
 class Model(Plugin):
@@ -26,6 +27,8 @@ class Model(Plugin):
     """Images are padded to a multiple of this."""
     min_batch_size: ClassVar[int] = 1
     imagenet_url: ClassVar[str | None] = None
+    inherits: ClassVar[tuple[str, ...]] = ("pretrained", "heads")
+    """The settings that it keeps when a later config puts it in another model's place."""
 
     pretrained: str = "none"
     """The encoder's first weights: `imagenet` (downloaded), `none`, or a file."""
@@ -33,12 +36,25 @@ class Model(Plugin):
     """`shared` or `per_task`; see [methods](methods.md#heads). Default: the strategies' choice."""
 
     def encoder(self) -> nn.Module:
-        """Maps normalised images to a feature map, or to a list of them."""
+        """Maps normalised images to a feature map, or to a list of them.
+
+        Strategies and decoders get these maps, and must not change them in place. A parameter that
+        is returned with `requires_grad` off stays frozen in every task.
+        """
         raise NotImplementedError
 
     def decoder(self, classes: int) -> nn.Module:
-        """Maps the encoder's output to logits. If smaller than the image, they are enlarged."""
+        """Maps the encoder's output to logits, or to a list `[*maps, logits]`.
+
+        PLOP distils the first of the maps, and the last is the classifier's input. The classifier
+        is the last convolution, has a bias, and is all that depends on `classes`. Logits that are
+        smaller than the image are enlarged for you.
+        """
         raise NotImplementedError
+
+    def normalization(self) -> tuple[RGB, RGB]:
+        """The mean and standard deviation that the encoder expects, of pixels from 0 to 1."""
+        return (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
     def adapt_pretrained(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """Renames a pretrained file's tensors to the encoder's names."""

@@ -75,6 +75,7 @@ class Segmenter(nn.Module):
         features = self.encoder(images)
         chosen = range(len(self.decoders)) if decoders is None else decoders
         parts = [self.decoders[index](features) for index in chosen]
+        parts = [part if isinstance(part, Tensor) else part[-1] for part in parts]
         logits = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
         if logits.shape[-2:] != images.shape[-2:]:
             logits = F.interpolate(logits, images.shape[-2:], mode="bilinear")
