@@ -1,0 +1,47 @@
+"""Runs the compile tests on the oldest torch that cisseg supports, in an environment of its own.
+
+python scripts/oldest_torch.py [arguments of pytest]
+
+The environment takes 6 GB, and stays in ~/.cache/cisseg-dev for the next time.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+ENVIRONMENT = CACHE / "cisseg-dev" / "oldest-torch"
+PYTHON = ENVIRONMENT / "bin" / "python"
+NULL_GPU = ROOT.parent / "shared" / "nullgpu" / "run"
+
+
+def install():
+    """pip finds the torchvision that goes with this torch."""
+    oldest = re.search(r'"torch>=([\d.]+)', (ROOT / "pyproject.toml").read_text())[1]
+    if not PYTHON.exists():
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
+    print(f"Installing torch {oldest} and this checkout into {ENVIRONMENT}", file=sys.stderr)
+    requirements = [f"torch=={oldest}.*", "--editable", ".[dev]"]
+    subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", *requirements], cwd=ROOT, check=True)
+
+
+def pytest(markers, *launcher, **variables):
+    command = [*launcher, PYTHON, "-m", "pytest", "-m", markers, *sys.argv[1:]]
+    return subprocess.call(command, cwd=ROOT, env=os.environ | variables)
+
+
+def main():
+    install()
+    codes = [pytest("compiles")]
+    if NULL_GPU.exists():
+        codes.append(pytest("compiles and gpu and not inductor and not real_gpu", NULL_GPU))
+        codes.append(pytest("inductor", NULL_GPU, NULLGPU_COMPUTE="0", NULLGPU_SM="80"))
+    return any(codes)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
