@@ -9,6 +9,7 @@ from typing import Any
 
 from cisseg.config import Config
 from cisseg.errors import CissegError, Interrupted
+from cisseg.runtime.allocator import keep_freed_memory
 from cisseg.sweep.attempt import attempt
 from cisseg.sweep.plan import Job
 
@@ -22,6 +23,7 @@ class _RequeuedRun:
     def __call__(self, config: Config, data: Path, out: Path) -> str | None:
         logging.getLogger("cisseg").addHandler(logging.StreamHandler())
         logging.getLogger("cisseg").setLevel(logging.INFO)
+        keep_freed_memory()
         while True:
             try:
                 return attempt(config, data, out)
@@ -42,6 +44,7 @@ class _RequeuedRun:
 def run_on_slurm(
     jobs: Sequence[Job], data: Path, out: Path, parameters: dict[str, Any]
 ) -> list[str | None]:
+    """Submit the jobs with submitit's `parameters`, and wait. Returns why each failed, or None."""
     try:
         import submitit
     except ImportError:
