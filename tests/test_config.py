@@ -166,7 +166,7 @@ def test_a_later_files_base_does_not_undo_a_benchmark(tmp_path):
     (tmp_path / "mine.yaml").write_text("base: class_inc/lwf\nmodel: deeplabv3")
     config = load_config("class_inc/cil", "benchmarks/bdd_quick", tmp_path / "mine.yaml")
     assert (config.strategies[0].title, config.scenario.datasets[0].domain) == ("LwF", "bdd100k")
-    assert config.model.to_dict() == {"name": "deeplabv3", "pretrained": "none", "heads": None}
+    assert (config.model.plugin_name(), config.model.pretrained) == ("deeplabv3", "none")
 
 
 def test_an_override_replaces_a_sweeps_grid():

@@ -7,7 +7,7 @@ from helpers import ROOT
 from torch import nn
 
 from cisseg.errors import CissegError
-from cisseg.models import DeepLabV3, ERFNet, Segmenter
+from cisseg.models import DeepLabV3, ERFNet, Model, Segmenter
 from cisseg.models.erfnet import Block
 
 sys.path.append(str(ROOT / "scripts"))
@@ -99,10 +99,40 @@ def test_deeplab_is_torchvisions():
     torch.testing.assert_close(ours(images)[0], theirs(images)["out"])
 
 
-def test_deeplab_loads_torchvisions_resnet(tmp_path):
-    from torchvision.models import ResNet50_Weights, resnet50
+def test_deeplab_101_gives_plop_its_stages_before_their_activation():
+    from torchvision.models import resnet101
+    from torchvision.models.segmentation.deeplabv3 import DeepLabHead
 
-    assert DeepLabV3.imagenet_url == ResNet50_Weights.IMAGENET1K_V1.url
+    model = Model.create({"name": "deeplabv3", "depth": "101", "output_stride": "16"})
+    resnet = resnet101(replace_stride_with_dilation=[False, False, True], zero_init_residual=True)
+    for layer in (resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4):
+        nn.init.ones_(layer[-1].bn3.weight)
+    head, encoder, decoder = DeepLabHead(2048, 5, (6, 12, 18)), model.encoder(), model.decoder(5)
+    assert not encoder.load_state_dict(resnet.state_dict(), strict=False).missing_keys
+    decoder.load_state_dict(head.state_dict())
+    images = torch.randn(1, 3, 16, 320)
+    features = encoder.eval()(images)
+    pyramid, hidden, logits = decoder.eval()(features)
+    x = resnet.eval().maxpool(resnet.relu(resnet.bn1(resnet.conv1(images))))
+    for feature, layer in zip(features, list(resnet.children())[4:8], strict=True):
+        x = layer(x)
+        assert feature.min() < 0
+        torch.testing.assert_close(feature.relu(), x)
+    assert logits.shape == (1, 5, 1, 20)
+    torch.testing.assert_close([pyramid, logits], [head.eval()[0](x), head(x)])
+    torch.testing.assert_close(head[-1](hidden), logits)
+
+
+def test_deeplabs_distilled_map_has_no_dropout():
+    decoder, features = DeepLabV3().decoder(2).train(), [torch.randn(2, 2048, 2, 2)]
+    first, second = decoder(features), decoder(features)
+    assert torch.equal(first[0], second[0])
+    assert not torch.equal(first[-1], second[-1])
+
+
+def test_deeplab_loads_torchvisions_resnet(tmp_path):
+    from torchvision.models import resnet50
+
     resnet, model = resnet50(), DeepLabV3(pretrained=str(tmp_path / "resnet.pth"))
     torch.save(resnet.state_dict(), model.pretrained)
     model.load_pretrained(encoder := model.encoder())

@@ -4,6 +4,7 @@ from cisseg.models.deeplab import DeepLabV3
 from cisseg.models.erfnet import ERFNet
 from cisseg.models.model import Heads, Model
 from cisseg.models.segmenter import BACKGROUND, Segmenter, normalize
+from cisseg.models.timm_model import Timm
 
 DEFAULT_MODEL = ERFNet
 """What a config gets that names none."""
@@ -16,5 +17,6 @@ __all__ = [
     "Heads",
     "Model",
     "Segmenter",
+    "Timm",
     "normalize",
 ]

@@ -1,11 +1,13 @@
 """torchvision's DeepLabV3 (Chen et al. 2017), without the auxiliary head."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch.nn.functional as F
+from pydantic import BeforeValidator
 from torch import Tensor, nn
 
 from cisseg.models.model import Model
+from cisseg.models.weights import timm_weights
 
 
 class Encoder(nn.Module):
@@ -55,19 +57,34 @@ class Decoder(nn.Module):
         return [pyramid, hidden, classifier(hidden)]
 
 
+def _number(value: Any) -> Any:
+    """YAML gives numbers as text, which a `Literal` would refuse."""
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
 class DeepLabV3(Model):
     """Atrous spatial pyramid pooling (ASPP) on a dilated ResNet."""
 
     min_batch_size: ClassVar[int] = 2  # One BatchNorm sees a single value for each image.
-    imagenet_url: ClassVar[str] = "https://download.pytorch.org/models/resnet50-0676ba61.pth"
+
+    depth: Annotated[Literal[50, 101], BeforeValidator(_number)] = 50
+    """The ResNet's layers: 50 or 101."""
+    output_stride: Annotated[Literal[8, 16], BeforeValidator(_number)] = 8
+    """8, with ASPP rates of 12, 24 and 36; or 16, with 6, 12 and 18."""
 
     def encoder(self) -> nn.Module:
         # torchvision takes a second to import, which ERFNet's users need not wait for.
-        from torchvision.models import resnet50
+        from torchvision.models import get_model
 
-        return Encoder(resnet50(replace_stride_with_dilation=[False, True, True]))
+        dilated = [False, self.output_stride == 8, True]
+        return Encoder(get_model(f"resnet{self.depth}", replace_stride_with_dilation=dilated))
 
     def decoder(self, classes: int) -> nn.Module:
         from torchvision.models.segmentation.deeplabv3 import DeepLabHead
 
-        return Decoder(DeepLabHead(2048, classes))
+        rates = (12, 24, 36) if self.output_stride == 8 else (6, 12, 18)
+        return Decoder(DeepLabHead(2048, classes, rates))
+
+    def imagenet_weights(self) -> dict[str, Tensor]:
+        # timm's copy of torchvision's first weights, IMAGENET1K_V1, under the same names.
+        return timm_weights(f"resnet{self.depth}.tv_in1k")
