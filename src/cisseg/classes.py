@@ -1,12 +1,16 @@
-"""Cityscapes' 19 scored classes, which BDD100K, KITTI and ACDC share, and colours for any class."""
+"""Cityscapes' 19 scored classes, how lists of classes merge, and colours for any class."""
 
 import colorsys
+import re
 from collections.abc import Sequence
+
+from cisseg.errors import CissegError
 
 Color = tuple[int, int, int]
 
 VOID = 255
 """The label of a pixel that is void or that the task leaves unlabelled."""
+MAX_CLASSES = VOID - 1  # One more output may be a background.
 
 # In trainId order: name -> (labelId, colour).
 _CITYSCAPES: dict[str, tuple[int, Color]] = {
@@ -32,6 +36,22 @@ _CITYSCAPES: dict[str, tuple[int, Color]] = {
 }
 CITYSCAPES_CLASSES = tuple(_CITYSCAPES)
 LABEL_IDS = {name: label_id for name, (label_id, _) in _CITYSCAPES.items()}
+
+
+def merge_classes(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """The names in `lists`, each once, in the order in which they first appear."""
+    spellings: dict[str, str] = {}
+    for names in lists:
+        for name in names:
+            first = spellings.setdefault(re.sub(r"[\s_]", "", name).casefold(), name)
+            if first != name:
+                raise CissegError(
+                    f"the classes '{first}' and '{name}' differ only in case, spaces or "
+                    "underscores. Spell them alike if they are one class, and else rename one"
+                )
+    if len(spellings) > MAX_CLASSES:
+        raise CissegError(f"{len(spellings)} classes exceed the limit of {MAX_CLASSES}")
+    return tuple(spellings.values())
 
 
 def palette(classes: Sequence[str]) -> list[Color]:

@@ -1,143 +1,128 @@
-"""Decodes a split once into a memory-mapped file, and notices when its source changes."""
+"""Decodes a split once into the cache, and notices when its source changes."""
 
-import json
 import logging
-import shutil
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from tqdm.auto import tqdm
 
+from cisseg.classes import VOID
 from cisseg.data.dataset import Dataset, Frame
-from cisseg.data.decode import Decoded, Pixels, decode, scaled_size
-from cisseg.data.index import Pair, describe_left_out, in_parallel, usable_pairs
+from cisseg.data.decode import Decoded, decode, picture_size
+from cisseg.data.index import SAME_SIZE, describe_left_out, in_parallel, refuse_many, unpaired
+from cisseg.data.sizing import CenterSquare, Pixels, Sizing, ToHeight
+from cisseg.data.split import LabelMap, Row, Split
+from cisseg.data.store import Index, Sink, Store
 from cisseg.errors import CissegError
-from cisseg.files import atomic_write, cache_folder, digest, write_json
 
 log = logging.getLogger(__name__)
 
-_CACHE_VERSION = 1
-_SPARE_BYTES = 1 << 30  # Checkpoints often share the disk.
 
+class DecodedSplit(Split):
+    """One split of one dataset. Without room for the cache, it decodes on every read.
 
-class DecodedSplit:
-    """One split of one dataset. Without room for the cache, it decodes on every read."""
+    Frames are resized to `height`, or to a centre square of side `square`. Without `keep_pixels`,
+    files are only checked. `labels` places the classes in a scenario's list (default: the
+    dataset's own), and `frames` replaces those that the dataset lists.
+    """
 
     def __init__(
-        self, dataset: Dataset, root: Path, split: str, height: int | None, keep_pixels: bool = True
+        self,
+        dataset: Dataset,
+        root: Path,
+        split: str,
+        height: int | None,
+        keep_pixels: bool = True,
+        *,
+        labels: LabelMap | None = None,
+        square: int | None = None,
+        frames: Sequence[Frame] | None = None,
     ) -> None:
-        self.dataset, self.height, self._keep_pixels = dataset, height, keep_pixels
-        self.name = f"{dataset.domain} {split}"
-        self._values = dataset.mask_values()
-        frames = sorted(dataset.frames(root, split), key=lambda frame: frame.id)
-        self._files: dict[str, Any] = {frame.id: (frame.image, frame.mask) for frame in frames}
+        count = len(dataset.class_names())
+        labels = labels or LabelMap(tuple(range(count)), count)
+        self._sizing = ToHeight(height) if square is None else CenterSquare(square)
+        self._values, self._keep_pixels = _mask_values(dataset, labels), keep_pixels
+        decoding = decoding_of(dataset, labels, self._sizing)
+        super().__init__(dataset, f"{dataset.domain} {split}", labels, decoding, [])
+
+        frames = dataset.frames(root, split) if frames is None else frames
+        self._frames = sorted(frames, key=lambda frame: frame.id)
+        self._files: dict[str, Any] = {id: files for id, *files in self._frames}
         if len(self._files) < len(frames):
             raise CissegError(f"{self.name} lists a frame id twice.")
-        decoding = [_CACHE_VERSION, height, sorted(self._values.items())]
-        slot = digest([decoding, str(root.resolve()), dataset.plugin_name(), self.name])
-        self._pixels: Pixels | None = None
-        index = self._open(frames, cache_folder() / "images" / slot)
-
-        self.ids: list[str] = index["ids"]
-        self.left_out: dict[str, str] = index["left_out"]
-        self.sizes = np.array(index["sizes"], dtype=np.int64)
-        self.counts = np.array(index["counts"], dtype=np.int64)
-        self.areas = np.array(index["areas"], dtype=np.int64)
-        self.fingerprint = digest([decoding[1:], self.ids, index["checksums"]])
-        self._starts = np.concatenate([[0], self.sizes.prod(1).cumsum()])
+        index = self._open(root)
+        self.left_out = index["left_out"]
+        self._set_rows([Row(id, tuple(size), *rest) for id, size, *rest in index["rows"]])
         if not self.counts.any():
             raise CissegError(f"{self.name} has no labels: every pixel of its masks is void.")
         if self.left_out:
             log.warning("%s: left out %s", self.name, describe_left_out(self.left_out, 20))
 
     def read(self, row: int) -> Pixels:
-        """Height × width × (red, green, blue, label). Read-only."""
-        if self._pixels is None:
-            return self._decode(self.ids[row]).pixels
-        return self._pixels[self._starts[row] : self._starts[row + 1]].reshape(*self.sizes[row], 4)
+        frame = self.rows[row]
+        assert frame.position is not None
+        stored = self._store.read(frame.position)
+        return self._decode(frame.id).pixels if stored is None else stored.reshape(*frame.size, 4)
+
+    def _open(self, root: Path) -> Index:
+        slot = [self.decoding, str(root.resolve()), self.dataset.plugin_name(), self.name]
+        stamp = [[id, _stamp(image), _stamp(mask)] for id, image, mask in self._frames]
+        self._store = Store(self.name, slot, stamp)
+        if not self._keep_pixels:
+            return self._store.open(self._scan, needed=None)
+        # An unreadable image must stop a run now, even without room for the cache.
+        return self._store.open(self._scan, self._bytes, usable=lambda index: index["decoded"])
 
     def _decode(self, id: str, want_pixels: bool = True) -> Decoded:
         image, mask = self._files[id]
-        return decode(image, mask, self._values, self.height, want_pixels)
+        return decode(image, mask, self._values, self._sizing, want_pixels)
 
-    def _open(self, frames: Sequence[Frame], folder: Path) -> dict[str, Any]:
-        stamp = digest([[frame.id, _stamp(frame.image), _stamp(frame.mask)] for frame in frames])
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder / "lock"):
-                return self._open_locked(frames, folder, stamp)
-        except OSError as error:
-            log.warning("Cannot write the cache (%s). %s", error, _UNCACHED)
-            return self._scan(*self._pairs(frames), sink=None)
+    def _unpaired(self) -> dict[str, str]:
+        return unpaired(self._frames, self.name, self.dataset.pairing_advice)
 
-    def _open_locked(self, frames: Sequence[Frame], folder: Path, stamp: str) -> dict[str, Any]:
-        index_file, pixel_file = folder / f"{stamp}.json", folder / f"{stamp}.rgbl"
-        for stale in set(folder.iterdir()) - {index_file, pixel_file, folder / "lock"}:
-            stale.unlink()
-        index = _read_index(index_file)
-        if self._keep_pixels and index.get("images_not_decoded"):
-            index = {}  # An unreadable image must stop a run now, even without room for the cache.
-        if index and pixel_file.exists() and pixel_file.stat().st_size == _bytes(index["sizes"]):
-            self._pixels = _map(pixel_file)
-        elif not index or self._keep_pixels:
-            pairs, left_out = self._pairs(frames)
-            if self._keep_pixels and self._has_room(pairs, folder):
-                with atomic_write(pixel_file) as sink:
-                    index = self._scan(pairs, left_out, sink)
-                self._pixels = _map(pixel_file)
-            index = index or self._scan(pairs, left_out, sink=None)
-            write_json(index_file, index)
-        return index
+    def _bytes(self) -> int:
+        left_out = self._unpaired()
+        images = [image for id, (image, _) in self._files.items() if id not in left_out]
+        sizes = [self._sizing.result(picture_size(image)) for image in images]
+        return 4 * sum(height * width for height, width in sizes)
 
-    def _pairs(self, frames: Sequence[Frame]) -> tuple[list[Pair], dict[str, str]]:
-        return usable_pairs(frames, self.name, self.dataset.pairing_advice)
-
-    def _has_room(self, pairs: list[Pair], folder: Path) -> bool:
-        needed = _bytes([scaled_size(pair.size, self.height) for pair in pairs])
-        free = shutil.disk_usage(folder).free
-        size = tqdm.format_sizeof(needed, "B")
-        if needed + _SPARE_BYTES > free:
-            log.warning(
-                "%s needs a cache of %s; %s lacks room. %s", self.name, size, folder, _UNCACHED
-            )
-            return False
-        log.info(
-            "Decoding %s (%d frames, such as %s) into a cache of %s in %s",
-            self.name,
-            len(pairs),
-            pairs[0].image,
-            size,
-            folder,
-        )
-        return True
-
-    def _scan(
-        self, pairs: list[Pair], left_out: dict[str, str], sink: IO[bytes] | None
-    ) -> dict[str, Any]:
-        ids = [pair.id for pair in pairs]
-        counts, checksums = [], []
-        classes = len(self.dataset.class_names())
+    def _scan(self, sink: Sink | None) -> Index:
+        left_out = self._unpaired()
+        ids = [id for id in self._files if id not in left_out]
+        rows: list[Row] = []
         frames = in_parallel(lambda id: self._decode(id, self._keep_pixels), ids)
-        for frame in tqdm(frames, self.name, len(ids), unit="frame", leave=False, disable=None):
+        shown = tqdm(frames, self.name, len(ids), unit="frame", leave=False, disable=None)
+        for id, frame in zip(ids, shown, strict=True):
+            if frame.misfit:
+                left_out[id] = frame.misfit
+                refuse_many(left_out, len(self._frames), self.name, SAME_SIZE)
+                continue
             if sink:
-                sink.write(frame.pixels.data)
-            counts.append(frame.counts[:classes].tolist())
-            checksums.append(frame.checksum)
-        return {
-            "ids": ids,
-            "left_out": left_out,
-            "sizes": [scaled_size(pair.size, self.height) for pair in pairs],
-            "counts": counts,
-            "areas": [pair.size[0] * pair.size[1] for pair in pairs],
-            "checksums": checksums,
-            "images_not_decoded": not self._keep_pixels,
-        }
+                sink(frame.pixels)
+            size, area = self._sizing.result(frame.size), frame.size[0] * frame.size[1]
+            counts = np.trim_zeros(frame.counts[:VOID], "b").tolist()
+            rows.append(Row(id, size, area, counts, frame.checksum, frame.content, len(rows)))
+        return {"rows": rows, "left_out": left_out, "decoded": self._keep_pixels}
 
 
-_UNCACHED = "Images will be decoded at every step, which is slower; CISSEG_CACHE moves the cache."
+def decoding_of(dataset: Dataset, labels: LabelMap, sizing: Sizing) -> object:
+    """What turns a split's files into its pixels, as plain data."""
+    return [sizing.key(), sorted(_mask_values(dataset, labels).items())]
+
+
+def _mask_values(dataset: Dataset, labels: LabelMap) -> dict[Any, int]:
+    """Each value or colour that a mask may hold, and the scenario's index of its class."""
+    indices = dict(enumerate(labels.indices)) | {VOID: VOID}
+    values = dataset.mask_values()
+    if unknown := sorted(set(values.values()) - set(indices)):
+        raise CissegError(
+            f"{dataset.domain}'s mask_values() names the class {unknown[0]}, but it has only "
+            f"{len(labels.indices)} classes."
+        )
+    return {value: indices[index] for value, index in values.items()}
 
 
 def _stamp(path: Path | None) -> list[object]:
@@ -147,20 +132,6 @@ def _stamp(path: Path | None) -> list[object]:
         status = path.stat()
     except OSError as error:
         raise CissegError(f"Cannot read {path}: {error.strerror}.") from error
-    # The change time catches a replacement that keeps both size and modification time.
-    return [path.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-
-
-def _read_index(path: Path) -> dict[str, Any]:
-    try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return {}
-
-
-def _bytes(sizes: Sequence[Sequence[int]]) -> int:
-    return 4 * sum(height * width for height, width in sizes)
-
-
-def _map(path: Path) -> Pixels:
-    return np.asarray(np.memmap(path, dtype=np.uint8, mode="r")).reshape(-1, 4)
+    # The change time catches a replacement that keeps both size and modification time. Files
+    # of one archive can share all three, so the folder is part of the stamp too.
+    return [os.path.realpath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns]

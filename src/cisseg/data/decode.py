@@ -1,19 +1,20 @@
 """Turns an image and its mask into checked pixels: red, green, blue and label, a byte each."""
 
+import hashlib
 import io
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
+from cisseg.data.sizing import Pixels, Size, Sizing, ToHeight
 from cisseg.errors import CissegError, some
 
-Pixels = NDArray[np.uint8]
 MAX_PIXELS = 64_000_000
 
 
@@ -23,6 +24,9 @@ class Decoded(NamedTuple):
     counts: NDArray[np.int64]
     """Pixels of each label value, before any resizing."""
     checksum: int
+    content: str
+    size: Size
+    misfit: str = ""
 
 
 @contextmanager
@@ -46,12 +50,8 @@ def picture_size(path: Path) -> tuple[int, int]:
         return picture.height, picture.width
 
 
-def scaled_size(size: tuple[int, int], height: int | None) -> tuple[int, int]:
-    return size if height is None else (height, max(1, round(size[1] * height / size[0])))
-
-
 def resize(picture: Image.Image, height: int | None, method: Image.Resampling) -> Image.Image:
-    size = scaled_size((picture.height, picture.width), height)[::-1]
+    size = ToHeight(height).scaled((picture.height, picture.width))[::-1]
     return picture if size == picture.size else picture.resize(size, method)
 
 
@@ -65,25 +65,26 @@ def read_image(path: Path, content: bytes | None = None) -> Image.Image:
 
 
 def decode(
-    image: Path, mask: Path, values: Mapping[Any, int], height: int | None, want_pixels: bool
+    image: Path, mask: Path, values: Mapping[Any, int], sizing: Sizing, want_pixels: bool
 ) -> Decoded:
     image_bytes, mask_bytes = image.read_bytes(), mask.read_bytes()
     labels = _read_labels(mask, mask_bytes, values)
     counts = np.array(labels.histogram(), dtype=np.int64)
     checksum = zlib.crc32(mask_bytes, zlib.crc32(image_bytes))
-    if not want_pixels and _is_intact_png(image, image_bytes):
-        return Decoded(np.empty(0, np.uint8), counts, checksum)
-    colors = resize(read_image(image, image_bytes), height, Image.Resampling.BILINEAR)
-    colors.putalpha(resize(labels, height, Image.Resampling.NEAREST))
-    return Decoded(np.asarray(colors), counts, checksum)
+    colors = read_image(image, image_bytes)
+    content = hashlib.sha256(colors.tobytes()).hexdigest()[:16]
+    decoded = Decoded(np.empty(0, np.uint8), counts, checksum, content, colors.size[::-1])
+    if colors.size != labels.size:
+        return decoded._replace(misfit="image {}×{}, mask {}×{}".format(*colors.size, *labels.size))
+    return decoded._replace(pixels=sizing.pack(colors, labels)) if want_pixels else decoded
 
 
-def _is_intact_png(path: Path, content: bytes) -> bool:
-    """By its own checksums, which reveal a cut or altered file far sooner than decoding does."""
-    with suppress(CissegError), open_picture(path, content) as picture:
-        picture.verify()
-        return picture.format == "PNG" and picture.mode == "RGB"
-    return False
+def sketch_of(content: str) -> str:
+    return content[:8]
+
+
+def as_shown(picture: Image.Image) -> Image.Image:
+    return ImageOps.exif_transpose(picture).convert("RGB")
 
 
 def _read_labels(path: Path, content: bytes, values: Mapping[Any, int]) -> Image.Image:

@@ -1,21 +1,23 @@
 """A selection of decoded frames, with the labels that a task may see."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cisseg.classes import VOID
-from cisseg.data.cache import DecodedSplit
-from cisseg.data.decode import Pixels
+from cisseg.data.sizing import Pixels, ToZoom
+from cisseg.data.split import Split
 from cisseg.files import digest
 
 
 class Entry(NamedTuple):
-    split: DecodedSplit
+    """A row of a split, and the classes that are labelled in it."""
+
+    split: Split
     row: int
     labelled: tuple[int, ...]
 
@@ -24,13 +26,14 @@ class Entry(NamedTuple):
 class Images:
     """A sequence of (image, labels) arrays, which also serves as a torch dataset.
 
-    Labels are class indices; void pixels and classes that the frame's task withholds are VOID.
+    Labels are class indices, or VOID. Classes that a frame's task withholds are the scenario's
+    background if it has one, and else VOID.
     """
 
     entries: tuple[Entry, ...] = ()
 
     @classmethod
-    def of(cls, split: DecodedSplit, rows: Iterable[int], labelled: tuple[int, ...]) -> "Images":
+    def of(cls, split: Split, rows: Iterable[int], labelled: tuple[int, ...]) -> "Images":
         return cls(tuple(Entry(split, int(row), labelled) for row in rows))
 
     def __len__(self) -> int:
@@ -40,17 +43,39 @@ class Images:
         return f"<{len(self)} images>"
 
     def __getitem__(self, index: int) -> tuple[Pixels, Pixels]:
-        split, row, labelled = self.entries[index]
+        split, row, _ = self.entries[index]
         pixels = split.read(row)
-        visible = np.full(256, VOID, dtype=np.uint8)
-        visible[list(labelled)] = labelled
-        return pixels[..., :3].copy(), visible[pixels[..., 3]]
+        return pixels[..., :3].copy(), self.label_table(index)[pixels[..., 3]]
 
     def __add__(self, other: "Images") -> "Images":
         return Images(self.entries + other.entries)
 
     def take(self, indices: Iterable[int]) -> "Images":
         return Images(tuple(self.entries[index] for index in indices))
+
+    def label_table(self, index: int) -> Pixels:
+        """For each of the 256 stored labels, the class that this image's task shows, or VOID."""
+        split, _, labelled = self.entries[index]
+        background = split.labels.background
+        table = np.full(256, VOID if background is None else background, dtype=np.uint8)
+        table[[*labelled, VOID]] = [*labelled, VOID]
+        return table
+
+    def shrunk(self, crop: tuple[int, int], zoom: float) -> "Images":
+        """The same images, none so large that training would shrink it even at its largest `zoom`.
+
+        Those that are larger get antialiased down to `zoom` times `crop`, and cached.
+        """
+        sizing = ToZoom((crop[0], crop[1]), float(zoom))
+
+        def shrink(entry: Entry) -> Entry:
+            size = entry.split.rows[entry.row].size
+            if sizing.result(size) == size:
+                return entry
+            return entry._replace(split=entry.split.resized(sizing))
+
+        entries = tuple(map(shrink, self.entries))
+        return self if entries == self.entries else Images(entries)
 
     def packed(self, index: int) -> NDArray[np.int32]:
         """Height × width words of red, green, blue and the label, *withheld ones included*."""
@@ -63,7 +88,7 @@ class Images:
 
     @cached_property
     def sizes(self) -> NDArray[np.int64]:
-        return np.array([split.sizes[row] for split, row, _ in self.entries]).reshape(-1, 2)
+        return np.array([e.split.sizes[e.row] for e in self.entries], np.int64).reshape(-1, 2)
 
     @property
     def nbytes(self) -> int:
@@ -71,16 +96,20 @@ class Images:
 
     @cached_property
     def pixel_counts(self) -> NDArray[np.int64]:
-        """Frames × classes: labelled pixels at the files' own resolution."""
-        counts = np.zeros((len(self), self.entries[0].split.counts.shape[1]), dtype=np.int64)
-        for index, (split, row, labelled) in enumerate(self.entries):
-            counts[index, list(labelled)] = split.counts[row, list(labelled)]
+        """Frames × classes: pixels of each label that is shown, at the files' own resolution."""
+        classes = self.entries[0].split.labels.count if self.entries else 0
+        counts = np.zeros((len(self), classes), dtype=np.int64)
+        for shown, (split, row, labelled) in zip(counts, self.entries, strict=True):
+            shown[list(labelled)] = split.counts[row, list(labelled)]
+            if split.labels.background is not None:
+                shown[split.labels.background] += split.counts[row].sum() - shown.sum()
         return counts
 
     @cached_property
     def class_shares(self) -> NDArray[np.float64]:
         """The share of all pixels that is labelled with each class."""
-        return self.pixel_counts.sum(0) / sum(split.areas[row] for split, row, _ in self.entries)
+        area = sum(split.rows[row].area for split, row, _ in self.entries)
+        return self.pixel_counts.sum(0) / area
 
     @cached_property
     def epoch(self) -> NDArray[np.int64]:
@@ -89,8 +118,9 @@ class Images:
 
     @cached_property
     def fingerprint(self) -> str:
-        described: Sequence[Any] = [
-            (split.fingerprint, split.dataset.repeat, row, labelled)
-            for split, row, labelled in self.entries
-        ]
+        """Equal for two selections if they hold the same pixels and labels."""
+        described = []
+        for split, row, labelled in self.entries:
+            background = [] if split.labels.background is None else [split.labels.background]
+            described.append([split.fingerprint, split.dataset.repeat, row, labelled, *background])
         return digest(described)

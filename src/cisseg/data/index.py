@@ -1,14 +1,12 @@
-"""Checks every file of a split and records what the rest of cisseg needs to know about it."""
+"""Goes through a split's frames, and decides how many may be left out."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from cisseg.data.dataset import Frame
-from cisseg.data.decode import picture_size
 from cisseg.errors import CissegError, some
 
 Item = TypeVar("Item")
@@ -18,12 +16,10 @@ Result = TypeVar("Result")
 _TOLERATED_FRAMES = 3
 _TOLERATED_SHARE = 0.02
 
-
-class Pair(NamedTuple):
-    id: str
-    image: Path
-    mask: Path
-    size: tuple[int, int]
+SAME_SIZE = (
+    "An image and its mask must have the same size as they are shown, that is, after any turn "
+    "that their EXIF orientation asks for."
+)
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -40,37 +36,33 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
             yield pending.popleft().result()
 
 
-def usable_pairs(
-    frames: Sequence[Frame], name: str, advice: str
-) -> tuple[list[Pair], dict[str, str]]:
-    """The frames whose image and mask fit together, and the reason why each other does not."""
+def unpaired(frames: Sequence[Frame], name: str, advice: str) -> dict[str, str]:
+    """The frames that lack a file, with the reason. Many of them are an error."""
+    if not frames:
+        raise CissegError(f"{name} holds no images with the expected names. {advice}")
     left_out = {
         frame.id: "no mask" if frame.image else "no image"
         for frame in frames
         if not (frame.image and frame.mask)
     }
-    _refuse_many(left_out, len(frames), name, advice)
-    pairs = []
-    for id, image, mask in frames:
-        if image and mask:
-            size, mask_size = picture_size(image), picture_size(mask)
-            if size == mask_size:
-                pairs.append(Pair(id, image, mask, size))
-            else:
-                left_out[id] = f"image {size[1]}×{size[0]}, mask {mask_size[1]}×{mask_size[0]}"
-    _refuse_many(left_out, len(frames), name, "An image and its mask must have the same size.")
-    return pairs, left_out
+    refuse_many(left_out, len(frames), name, advice)
+    return left_out
 
 
 def describe_left_out(left_out: dict[str, str], limit: int) -> str:
+    """The first `limit` frames, each with its reason."""
     return some([f"{id} ({reason})" for id, reason in left_out.items()], limit)
 
 
-def _refuse_many(left_out: dict[str, str], total: int, name: str, advice: str) -> None:
-    if not total:
-        raise CissegError(f"{name} holds no images with the expected names. {advice}")
-    if len(left_out) > min(max(_TOLERATED_FRAMES, _TOLERATED_SHARE * total), total / 2):
+def is_many(bad: int, total: int) -> bool:
+    """Whether `bad` frames of `total` are too many to leave out."""
+    return bad > min(max(_TOLERATED_FRAMES, _TOLERATED_SHARE * total), total / 2)
+
+
+def refuse_many(left_out: dict[str, str], total: int, name: str, advice: str) -> None:
+    """Stop with `advice` if the split `name` has lost too many of its `total` frames."""
+    if is_many(len(left_out), total):
         raise CissegError(
-            f"{name}: {len(left_out)} of {total} frames are unusable: "
+            f"{name}: at least {len(left_out)} of {total} frames are unusable: "
             f"{describe_left_out(left_out, 5)}.\n{advice}"
         )

@@ -1,46 +1,50 @@
-"""A scenario described as data, and how it is built from the files on disk."""
+"""A scenario described as data, and the checks that need no files."""
 
-import logging
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
-from cisseg.classes import VOID
-from cisseg.data.cache import DecodedSplit
+from cisseg.classes import merge_classes
+from cisseg.data.build import ScenarioBuilder
 from cisseg.data.dataset import Dataset
-from cisseg.data.images import Images
-from cisseg.data.scenario import Scenario, Task
-from cisseg.data.splitter import SplitRule, TaskPlan, class_indices, shuffled, split_frames
+from cisseg.data.scenario import Scenario
+from cisseg.data.splitter import SplitRule, TaskPlan
 from cisseg.errors import CissegError, some, suggest
 from cisseg.settings import Settings
 
-log = logging.getLogger(__name__)
-
-MAX_CLASSES = VOID - 1  # One more output may be a background.
-
 
 def data_folder(given: str | Path | None = None) -> Path:
+    """The folder of datasets: `given`, else CISSEG_DATA, else ./data."""
     return Path(given or os.environ.get("CISSEG_DATA") or "data").expanduser()
 
 
 class ScenarioPlan(Settings):
+    """Datasets, the tasks that they are cut into, and how those are scored."""
+
     datasets: Annotated[
         list[Annotated[Dataset, BeforeValidator(Dataset.create)]], Field(min_length=1)
     ]
-    """Names, or mappings of `name` and settings. All must have the same classes."""
+    """Names, or mappings of `name` and settings. Their classes are matched by name."""
     tasks: Annotated[list[TaskPlan], Field(min_length=1)] | None = None
-    """The tasks in order. Default: one for each dataset, with all classes."""
+    """The tasks in order. Default: one for each dataset, with all its classes."""
     split: SplitRule = "exclusive"
     """How tasks share a dataset's frames; see [protocols](protocols.md#splitting-a-dataset)."""
     split_seed: NonNegativeInt = 0
     """Seeds the split and the hold-out. Independent of the run's `seed`."""
-    holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1
-    """The share of training frames that is held out."""
+    holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    """The share of training frames that is held out. With 0, none is."""
     height: Annotated[int, Field(ge=8, le=8000)] | None = None
     """Resize images and masks to this height, to train and to score. Default: keep their size."""
+    background: str | None = None
+    """The class that a task's withheld classes appear as. Default: they appear as void."""
+    score_images: Literal["all", "seen"] = "all"
+    """With `seen`, score only the images that show a class learned so far."""
+    score_size: Annotated[int, Field(ge=8, le=8000)] | None = None
+    """Score at a short side of this length, on the centre square. Default: whole images."""
     joint: bool = False
     """Merge the tasks into one, with all labels."""
 
@@ -52,64 +56,36 @@ class ScenarioPlan(Settings):
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return tuple(self.datasets[0].class_names())
+        """The datasets' classes, in the order in which they first appear."""
+        return merge_classes([dataset.class_names() for dataset in self.datasets])
 
-    def build(self, data: str | Path | None = None, cache: bool = True) -> Scenario:
-        """Check and decode the files under `data`.
+    def build(
+        self,
+        data: str | Path | None = None,
+        cache: bool = True,
+        earlier: Mapping[str, Any] | None = None,
+        finished: int = 0,
+    ) -> Scenario:
+        """Check and decode the files under `data`. Without `cache`, store no decoded pixels.
 
-        Without `cache`, store no decoded pixels, and check PNG images only by their checksums.
+        `earlier` is the record of a run whose first `finished` tasks are done, with its
+        `Scenario.frame_record()` under "frames". Those tasks' training files may be gone.
         """
-        folder, plans = data_folder(data), self._named_tasks()
-        everything = tuple(range(len(self.classes)))
-        tasks: dict[str | None, Task] = {}
-        val, holdout = {}, {}
-        left_out: dict[str, dict[str, str]] = {}
-        roots = [folder / (dataset.root or Path()).expanduser() for dataset in self.datasets]
-        for dataset, root in zip(self.datasets, roots, strict=True):
-            _refuse_leak(dataset, root)  # Also finds a missing dataset before another is decoded.
-        for dataset, root in zip(self.datasets, roots, strict=True):
-            scored = DecodedSplit(dataset, root, dataset.val_split, self.height, cache)
-            val[dataset.domain] = Images.of(scored, range(len(scored.ids)), everything)
-            train = DecodedSplit(dataset, root, "train", self.height, cache)
-            own = [plan for plan in plans if plan.dataset == dataset.domain]
-            shares = split_frames(
-                train.ids, train.counts, self.classes, own, self.split, self.split_seed, folder
-            )
-            held = self._held_out(train.ids, shares)
-            for plan, rows in zip(own, shares, strict=True):
-                tasks[plan.name] = self._task(plan, train, rows, held)
-            holdout[dataset.domain] = Images.of(train, sorted(held), everything)
-            left_out |= {split.name: split.left_out for split in (train, scored) if split.left_out}
-        ordered = tuple(tasks[plan.name] for plan in plans)
-        scenario = Scenario(self.classes, ordered, val, holdout, self.height, left_out)
-        return scenario.joint() if self.joint else scenario
+        builder = ScenarioBuilder(self, data_folder(data), self.classes, cache)
+        if self.joint:
+            return builder.scenario({}, finished=0).joint()
+        return builder.scenario(earlier or {}, finished if earlier else 0)
 
-    def _held_out(self, ids: list[str], shares: list[list[int]]) -> set[int]:
-        """Drawn from the whole dataset, so that every protocol on it holds out the same frames."""
-        order = shuffled(ids, f"holdout {self.split_seed}")
-        held = set(order[: round(self.holdout * len(ids))])
-        for rows in map(set, shares):
-            if len(rows) > 1 and not rows & held:
-                held.add(next(row for row in order if row in rows))
-        return held & {row for rows in shares for row in rows}
+    def validation(self, data: str | Path | None, classes: Sequence[str]) -> Scenario:
+        """The validation images under `data` and no tasks, to score a run that knows `classes`.
 
-    def _task(self, plan: TaskPlan, split: DecodedSplit, rows: list[int], held: set[int]) -> Task:
-        classes = class_indices(plan.classes, self.classes)
-        train = Images.of(split, [row for row in rows if row not in held], classes)
-        holdout = Images.of(split, [row for row in rows if row in held], classes)
-        if not train or not holdout:
-            raise CissegError(
-                f"Task {plan.name} has {len(rows) or 'no'} images in {split.name}, too few to "
-                "train on some and hold out others. Check how it selects them."
-            )
-        present = train.pixel_counts.sum(0)
-        if absent := [self.classes[index] for index in classes if not present[index]]:
-            if len(absent) == len(classes):
-                raise CissegError(f"Task {plan.name}'s images hold none of its classes.")
-            log.warning("Task %s has no training pixel of: %s", plan.name, some(absent, 20))
-        return Task(str(plan.name), classes, train, holdout)
+        Those come first among the scenario's classes. No training split is needed.
+        """
+        merged = merge_classes([classes, self.classes])
+        return ScenarioBuilder(self, data_folder(data), merged, cache=True).validation()
 
-    def _named_tasks(self) -> list[TaskPlan]:
+    def named_tasks(self) -> list[TaskPlan]:
+        """The tasks, each with its name and dataset filled in."""
         domains = [dataset.domain for dataset in self.datasets]
         plans = self.tasks or [TaskPlan() for _ in domains]
         if len(domains) not in (1, len(plans)) and not all(plan.dataset for plan in plans):
@@ -130,33 +106,52 @@ class ScenarioPlan(Settings):
             for i, (plan, home) in enumerate(zip(plans, homes, strict=True), start=1)
         ]
 
+    def task_classes(self, task: TaskPlan) -> list[str]:
+        """The classes that one of `named_tasks` labels."""
+        if task.classes is not None:
+            return task.classes
+        return [name for name in self._dataset_classes(task) if name != self.background]
+
+    def _dataset_classes(self, task: TaskPlan) -> Sequence[str]:
+        return next(d for d in self.datasets if d.domain == task.dataset).class_names()
+
     def _check(self) -> None:
-        if len(self.classes) > MAX_CLASSES:
-            raise CissegError(f"{len(self.classes)} classes exceed the limit of {MAX_CLASSES}")
-        if any(tuple(dataset.class_names()) != self.classes for dataset in self.datasets):
-            raise CissegError("all datasets must have the same classes in the same order")
         domains = [dataset.domain for dataset in self.datasets]
         if len({*domains, "all"}) <= len(domains):
             raise CissegError("give each dataset a `title` of its own, other than 'all'")
-        plans = self._named_tasks()
+        if self.background not in (*self.classes, None):
+            hint = suggest(str(self.background), self.classes)
+            raise CissegError(f"the background '{self.background}' is no class. {hint}")
+        for dataset in self.datasets:
+            if self.background not in (*dataset.class_names(), None):
+                raise CissegError(f"{dataset.domain} has no class '{self.background}'")
+        if self.height and self.score_size:
+            raise CissegError(
+                "`height` and `score_size` both say at which size to score; set one to null"
+            )
+        plans = self.named_tasks()
         if len({*(plan.name for plan in plans), "all"}) <= len(plans):
             raise CissegError("give each task a `name` of its own, other than 'all'")
         owners: dict[tuple[str | None, str], str | None] = {}
         for plan in plans:
-            class_indices(plan.containing, self.classes)
-            if not class_indices(plan.classes, self.classes):
-                raise CissegError(f"task {plan.name} has no classes")
+            self._check_names(plan)
             if plan.classes is None and any(p.classes and p.dataset == plan.dataset for p in plans):
                 raise CissegError(f"task {plan.name} must list its `classes`, as the others do")
             for name in plan.classes or ():
                 if (owner := owners.setdefault((plan.dataset, name), plan.name)) != plan.name:
                     raise CissegError(f"the class '{name}' is in tasks {owner} and {plan.name}")
 
-
-def _refuse_leak(dataset: Dataset, root: Path) -> None:
-    scored = {frame.image for frame in dataset.frames(root, dataset.val_split)} - {None}
-    if shared := [frame.id for frame in dataset.frames(root, "train") if frame.image in scored]:
-        raise CissegError(
-            f"{dataset.domain}: these frames are in both train and {dataset.val_split}: "
-            f"{some(shared)}. Validation images must not be trained on."
-        )
+    def _check_names(self, task: TaskPlan) -> None:
+        known = self._dataset_classes(task)
+        for name in [*(task.classes or ()), *(task.containing or ())]:
+            if name == self.background:
+                raise CissegError(
+                    f"task {task.name} lists '{name}', the background, which belongs to no task "
+                    "and selects no images. Remove it"
+                )
+            if name in self.classes and name not in known:
+                raise CissegError(f"task {task.name} lists '{name}', which {task.dataset} lacks")
+            if name not in known:
+                raise CissegError(f"Unknown class '{name}'. {suggest(name, known)}")
+        if not self.task_classes(task):
+            raise CissegError(f"task {task.name} has no classes")

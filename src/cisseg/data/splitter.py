@@ -1,12 +1,13 @@
 """Shares one dataset's frames among tasks, from their ids and pixel counts alone."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from cisseg.data.id_lists import read_ids
 from cisseg.errors import CissegError, some, suggest
@@ -16,10 +17,12 @@ SplitRule = Literal["exclusive", "overlapped", "disjoint"]
 
 
 class TaskPlan(Settings):
+    """One task of a scenario: its classes, and which frames it asks for."""
+
     name: str | None = None
     """The task's name in tables. Default: its dataset's, or S1, S2, … if tasks share one."""
     classes: list[str] | None = None
-    """The classes that are labelled in it. Default: all."""
+    """The classes that are labelled in it. Default: all of its dataset's."""
     dataset: str | None = None
     """Its dataset's title. Default: the only dataset, or the one at the task's position."""
     containing: list[str] | None = None
@@ -28,6 +31,8 @@ class TaskPlan(Settings):
     """Take the frames whose id starts with any of these, such as Cityscapes' cities."""
     images: Path | None = None
     """Take the frames that this file lists (text or JSON); a relative path starts at `--data`."""
+    train: dict[str, Any] = Field(default_factory=dict)
+    """Recipe keys for this task alone."""
 
 
 def class_indices(names: Sequence[str] | None, classes: Sequence[str]) -> tuple[int, ...]:
@@ -51,8 +56,12 @@ def split_frames(
     rule: SplitRule = "exclusive",
     seed: int = 0,
     root: Path = Path(),
+    left_out: Collection[str] = (),
 ) -> list[list[int]]:
-    """Each task's frames, as positions in `ids`. `counts` is frames × classes."""
+    """Each task's frames, as positions in `ids`. `counts` is frames × classes.
+
+    Lists of ids are found under `root`, and may also name the frames that were `left_out`.
+    """
 
     def holds(names: Sequence[str] | None) -> NDArray[np.bool_]:
         return np.asarray(counts[:, list(class_indices(names, classes))].any(1))
@@ -64,7 +73,7 @@ def split_frames(
         if task.prefixes is not None:
             filters.append(_with_prefix(ids, task.prefixes))
         if task.images is not None:
-            filters.append(_listed(ids, root / task.images.expanduser()))
+            filters.append(_listed(ids, root / task.images.expanduser(), left_out))
         return np.logical_and.reduce(filters) if filters else None
 
     wishes = [asked_for(task) for task in tasks]
@@ -78,6 +87,23 @@ def split_frames(
                 frames &= ~holds(later.classes)
             chosen.append(frames)
     return [np.flatnonzero(frames).tolist() for frames in chosen]
+
+
+def hold_out(
+    ids: Sequence[str], shares: Sequence[Sequence[int]], share: float, seed: int
+) -> set[int]:
+    """The positions in `ids` to hold out: a `share` of them, and one of each task's `shares`.
+
+    They are drawn from the whole dataset, so that every protocol on it holds out the same frames.
+    """
+    if not share:
+        return set()
+    order = shuffled(ids, f"holdout {seed}")
+    held = set(order[: round(share * len(ids))])
+    for rows in map(set, shares):
+        if len(rows) > 1 and not rows & held:
+            held.add(next(row for row in order if row in rows))
+    return held
 
 
 def _share_exclusively(
@@ -110,8 +136,8 @@ def _with_prefix(ids: Sequence[str], prefixes: Sequence[str]) -> NDArray[np.bool
     return np.array([id.startswith(tuple(prefixes)) for id in ids])
 
 
-def _listed(ids: Sequence[str], path: Path) -> NDArray[np.bool_]:
+def _listed(ids: Sequence[str], path: Path, left_out: Collection[str]) -> NDArray[np.bool_]:
     listed = set(read_ids(path))
-    if missing := sorted(listed - set(ids)):
+    if missing := sorted(listed - {*ids, *left_out}):
         raise CissegError(f"{path} lists frames that the dataset lacks: {some(missing)}.")
     return np.array([id in listed for id in ids])
