@@ -1,7 +1,14 @@
 """Stored runs, and every score and table that follows from their confusion matrices."""
 
 from cisseg.results.comparison import Comparison, compare
-from cisseg.results.layout import FORMAT_VERSION, RunFiles, check_format, find_runs, read_json
+from cisseg.results.layout import (
+    FORMAT_VERSION,
+    RunFiles,
+    check_format,
+    completed,
+    find_runs,
+    read_json,
+)
 from cisseg.results.run import Results, load_results
 
 __all__ = [
@@ -11,6 +18,7 @@ __all__ = [
     "RunFiles",
     "check_format",
     "compare",
+    "completed",
     "find_runs",
     "load_results",
     "read_json",

@@ -2,13 +2,13 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from cisseg.errors import CissegError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class RunFiles:
@@ -46,12 +46,34 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    """A `run.json`. Format 1 lacks one setting, and ran as its default does."""
+    """A `run.json` of any format, with what older formats lack filled in."""
     record = read_json(path)
     for strategy in record.get("settings", {}).get("strategies", ()):
-        if strategy["name"] == "replay":
+        if strategy["name"] == "replay":  # Format 1 lacks this setting, and ran as its default.
             strategy.setdefault("extra_steps", True)
+    record.setdefault("defaults", {})
+    if "method" in record:
+        # Before format 3, calibration was the only strategy that did not train.
+        record.setdefault("family", record["method"].removesuffix("+Cal"))
     return record
+
+
+def completed(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of a run's `settings` in which each setting that it lacks has its default.
+
+    A run that is older than a setting ran as the default does, so compare runs in this form.
+    `defaults` maps "train", and the name of a model or strategy, to its settings' defaults.
+    """
+
+    def plugin(own: Mapping[str, Any]) -> dict[str, Any]:
+        return {"name": own["name"], **defaults.get(own["name"], {}), **own}
+
+    return {
+        **settings,
+        "train": {**defaults.get("train", {}), **settings["train"]},
+        "model": plugin(settings["model"]),
+        "strategies": [plugin(strategy) for strategy in settings["strategies"]],
+    }
 
 
 def find_runs(paths: Iterable[str | Path]) -> list[Path]:
