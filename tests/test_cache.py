@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -104,7 +105,7 @@ def test_indexing_alone_decodes_no_png_image_and_finds_the_same(height, data, ca
     full = DecodedSplit(Cityscapes(), data, "train", height)
     shutil.rmtree(cache)
     with monkeypatch.context() as patch:
-        patch.setattr(decode_module, "read_image", None)
+        patch.setattr(decode_module, "_read_image", None)
         indexed = DecodedSplit(Cityscapes(), data, "train", height, keep_pixels=False)
     assert indexed.fingerprint == full.fingerprint
     np.testing.assert_array_equal(indexed.counts, full.counts)
@@ -146,9 +147,9 @@ def test_training_without_room_decodes_what_indexing_only_checked(
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     path = next((root / "leftImg8bit" / "val").rglob("*.png"))
     header = path.read_bytes()[:33]
-    with path.open("wb") as file:  # Its checksums are right, but its pixels are missing.
+    with path.open("wb") as file:  # Its checksums are right, but its lower rows are faulty.
         file.write(header)
-        putchunk(file, b"IDAT", b"no pixels")
+        putchunk(file, b"IDAT", zlib.compress(bytes(1 + 64 * 3) + b"\xff" * 9000))
         putchunk(file, b"IEND")
     for split in ("train", "val"):
         DecodedSplit(Cityscapes(), tmp_path, split, None, keep_pixels=False)

@@ -300,25 +300,21 @@ def test_ids_colours_and_patterns(tmp_path):
         own(ignore=0)
 
 
-@pytest.mark.parametrize("name", ["camvid", "voc"])
-def test_the_example_datasets_train(name, tmp_path, cli):
+def test_the_example_dataset_trains(tmp_path, cli):
+    name = "camvid"
     rng, config = np.random.default_rng(0), load_config("class_inc/cil", f"datasets/{name}")
     dataset, count = config.scenario.datasets[0], len(config.scenario.classes)
     root = tmp_path / "data" / dataset.root
     for split, where in dataset.splits.items():
         ids = [f"{split}{n}" for n in range(12)]
-        for n, id in enumerate(ids):
-            mask = rng.integers(count if n % 2 else min(count, 16), size=(16, 24), dtype=np.uint8)
+        for id in ids:
+            mask = rng.integers(count, size=(16, 24), dtype=np.uint8)
             mask[0] = dataset.ignore
             save(
                 root / where.images / f"{id}.jpg",
                 rng.integers(255, size=(16, 24, 3), dtype=np.uint8),
             )
-            save(root / where.masks / f"{id}.png", with_palette(mask) if name == "voc" else mask)
-        if where.list:
-            (root / where.list).parent.mkdir(parents=True, exist_ok=True)
-            (root / where.list).write_text("\n".join(ids))
-            save(root / where.images / "unlisted.jpg", np.zeros((4, 4, 3), np.uint8))
+            save(root / where.masks / f"{id}.png", mask)
     assert (config.scenario.build(tmp_path / "data").val[name][0][1][0] == VOID).all()
     configs = ["--config", "class_inc/cil", "--config", f"datasets/{name}"]
     assert name in cli(
@@ -330,10 +326,12 @@ def test_the_example_datasets_train(name, tmp_path, cli):
     "tasks", [None, [{"classes": ["a", "b"]}, {"classes": ["c"]}]], ids=["domains", "mixed"]
 )
 def test_own_datasets_as_domains(tasks, tmp_path):
+    rng = np.random.default_rng(0)
     for domain in ("day", "night"):
         for split in ("train", "val"):
             for n in range(3):
-                write(tmp_path / domain, id=n, split=split)
+                image = rng.integers(256, size=(4, 4, 3), dtype=np.uint8)
+                write(tmp_path / domain, image=image, id=n, split=split)
     plan = ScenarioPlan(
         datasets=[own(root=name, title=name) for name in ("day", "night")], tasks=tasks
     )

@@ -1,18 +1,23 @@
 """What `cisseg predict` does: finds image files, and writes a mask for each."""
 
+import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from PIL import Image
 from tqdm.auto import tqdm
 
-from cisseg.data.decode import Pixels, picture_size, read_image
+from cisseg.data.decode import Pixels, read_image
 from cisseg.data.index import in_parallel
-from cisseg.data.locate import image_files
+from cisseg.data.locate import IMAGE_EXTENSIONS, all_files
+from cisseg.data.pictures import image_size
 from cisseg.errors import CissegError, some
 from cisseg.files import atomic_write
 from cisseg.predict import TrainedModel
 from cisseg.runtime.failures import remedies
+
+log = logging.getLogger(__name__)
 
 
 def write_predictions(model: TrainedModel, inputs: Sequence[Path], out: Path, kind: str) -> int:
@@ -44,14 +49,35 @@ def _targets(inputs: Sequence[Path], out: Path, kind: str) -> dict[Path, Path]:
             raise CissegError(
                 f"--out lies in {given}, where masks would pass for images. Use another."
             )
-        for source in image_files(given) if given.is_dir() else [given]:
+        for source in _images_in(given) if given.is_dir() else [given]:
             subfolder = source.parent.relative_to(given) if given.is_dir() else Path()
             target = out / subfolder / f"{source.stem}_{kind}.png"
             if (first := targets.setdefault(target, source)).resolve() != source.resolve():
                 raise CissegError(f"{first} and {source} would both be written to {target}.")
-            picture_size(source)
+            image_size(source)
     if not targets:
         raise CissegError(f"There are no images in {some(inputs)}.")
     if clashes := sorted({t.resolve() for t in targets} & {s.resolve() for s in targets.values()}):
         raise CissegError(f"{clashes[0]} is an input and would be overwritten. Use another --out.")
     return targets
+
+
+def _images_in(folder: Path) -> list[Path]:
+    """The files that are pictures by their name or their content. The others are named."""
+    images, others = [], []
+    for path in all_files(folder):
+        is_image = path.suffix.lower() in IMAGE_EXTENSIONS or _looks_like_picture(path)
+        (images if is_image else others).append(path)
+    if others:
+        log.warning("Skipping %d files that are not images: %s", len(others), some(others, 20))
+    return images
+
+
+def _looks_like_picture(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    # Pillow recognises some files, such as HDF5 and video, that it cannot decode.
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path) as picture:
+        picture.load()
+        return True
+    return False

@@ -11,8 +11,10 @@ from tqdm.auto import tqdm
 
 from cisseg.classes import VOID
 from cisseg.data.dataset import Dataset, Frame
-from cisseg.data.decode import Decoded, decode, picture_size
+from cisseg.data.decode import Decoded, content_of, decode, read_image, sketch_of
 from cisseg.data.index import SAME_SIZE, describe_left_out, in_parallel, refuse_many, unpaired
+from cisseg.data.masks import refuse_doubtful
+from cisseg.data.pictures import image_size
 from cisseg.data.sizing import CenterSquare, Pixels, Sizing, ToHeight
 from cisseg.data.split import LabelMap, Row, Split
 from cisseg.data.store import Index, Sink, Store
@@ -67,10 +69,20 @@ class DecodedSplit(Split):
         stored = self._store.read(frame.position)
         return self._decode(frame.id).pixels if stored is None else stored.reshape(*frame.size, 4)
 
+    def content(self, row: int) -> str:
+        frame = self.rows[row]
+        if frame.content == sketch_of(frame.content):  # The image was only skimmed.
+            self.rows[row] = frame._replace(
+                content=content_of(read_image(self._files[frame.id][0]))
+            )
+        return self.rows[row].content
+
     def _open(self, root: Path) -> Index:
-        slot = [self.decoding, str(root.resolve()), self.dataset.plugin_name(), self.name]
+        slot = [self.decoding, self.dataset.palette, str(root.resolve()), self.name]
         stamp = [[id, _stamp(image), _stamp(mask)] for id, image, mask in self._frames]
-        self._store = Store(self.name, slot, stamp)
+        example = next((frame.image for frame in self._frames if frame.image), root)
+        title = f"{self.name} ({len(self._frames)} frames, such as {example})"
+        self._store = Store(title, [*slot, self.dataset.plugin_name()], stamp)
         if not self._keep_pixels:
             return self._store.open(self._scan, needed=None)
         # An unreadable image must stop a run now, even without room for the cache.
@@ -78,7 +90,7 @@ class DecodedSplit(Split):
 
     def _decode(self, id: str, want_pixels: bool = True) -> Decoded:
         image, mask = self._files[id]
-        return decode(image, mask, self._values, self._sizing, want_pixels)
+        return decode(image, mask, self._values, self.dataset.palette, self._sizing, want_pixels)
 
     def _unpaired(self) -> dict[str, str]:
         return unpaired(self._frames, self.name, self.dataset.pairing_advice)
@@ -86,13 +98,14 @@ class DecodedSplit(Split):
     def _bytes(self) -> int:
         left_out = self._unpaired()
         images = [image for id, (image, _) in self._files.items() if id not in left_out]
-        sizes = [self._sizing.result(picture_size(image)) for image in images]
+        sizes = [self._sizing.result(image_size(image)) for image in images]
         return 4 * sum(height * width for height, width in sizes)
 
     def _scan(self, sink: Sink | None) -> Index:
         left_out = self._unpaired()
         ids = [id for id in self._files if id not in left_out]
         rows: list[Row] = []
+        readings, totals = {}, np.zeros(256, dtype=np.int64)
         frames = in_parallel(lambda id: self._decode(id, self._keep_pixels), ids)
         shown = tqdm(frames, self.name, len(ids), unit="frame", leave=False, disable=None)
         for id, frame in zip(ids, shown, strict=True):
@@ -105,6 +118,9 @@ class DecodedSplit(Split):
             size, area = self._sizing.result(frame.size), frame.size[0] * frame.size[1]
             counts = np.trim_zeros(frame.counts[:VOID], "b").tolist()
             rows.append(Row(id, size, area, counts, frame.checksum, frame.content, len(rows)))
+            readings[self._files[id][1]] = frame.reading
+            totals += frame.counts
+        refuse_doubtful(self.name, readings, totals, len(self._values))
         return {"rows": rows, "left_out": left_out, "decoded": self._keep_pixels}
 
 

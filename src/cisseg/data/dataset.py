@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from pydantic import PositiveInt
 
 from cisseg.classes import VOID, Color
 from cisseg.settings import Plugin
+
+PaletteRule = Literal["auto", "indices", "greys"]
 
 
 class Frame(NamedTuple):
@@ -32,12 +34,17 @@ class Dataset(Plugin):
     """How often an epoch shows each image. Gives a small dataset more steps."""
     val_split: str = "val"
     """The split that is scored."""
+    palette: PaletteRule = "auto"
+    """Whether a palette or 1- to 4-bit mask's ids are its `indices` or its `greys`. Default: told
+    from the masks, or an error if they leave doubt."""
 
     @property
     def domain(self) -> str:
+        """Its name in tasks and tables."""
         return self.title or type(self).__name__.lower()
 
     def class_names(self) -> Sequence[str]:
+        """The names of the classes that its masks label."""
         raise NotImplementedError
 
     def frames(self, root: Path, split: str) -> list[Frame]:
@@ -50,4 +57,5 @@ class Dataset(Plugin):
 
 
 def pair_by_name(images: Mapping[str, Path], masks: Mapping[str, Path]) -> list[Frame]:
+    """A frame for each id that `images` or `masks` has a file for."""
     return [Frame(id, images.get(id), masks.get(id)) for id in sorted({*images, *masks})]

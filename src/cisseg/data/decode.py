@@ -1,129 +1,124 @@
 """Turns an image and its mask into checked pixels: red, green, blue and label, a byte each."""
 
 import hashlib
-import io
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
+from cisseg.data.dataset import PaletteRule
+from cisseg.data.masks import Reading, read_mask
+from cisseg.data.pictures import as_shown, open_picture, sample_maximum, turn_of
 from cisseg.data.sizing import Pixels, Size, Sizing, ToHeight
-from cisseg.errors import CissegError, some
+from cisseg.errors import CissegError
 
-MAX_PIXELS = 64_000_000
+__all__ = ["Decoded", "Pixels", "as_shown", "content_of", "decode", "read_image", "resize"]
+
+_SKETCH_LENGTH = 8
+# The chunks and keywords under which a PNG can hold an orientation.
+_ORIENTATION_MARKS = (b"eXIf", b"exif\0", b"XML:com.adobe.xmp")
 
 
 class Decoded(NamedTuple):
+    """A frame, as it is shown."""
+
     pixels: Pixels
-    """May be empty if they were not wanted."""
+    """Empty if they were not wanted, or the frame is a misfit."""
+    size: Size
+    """Before any resizing."""
     counts: NDArray[np.int64]
     """Pixels of each label value, before any resizing."""
     checksum: int
     content: str
-    size: Size
-    misfit: str = ""
+    """The image's `content_of`, or just its sketch if the pixels were not wanted."""
+    reading: Reading
+    misfit: str
+    """The two sizes, if they differ."""
 
 
-@contextmanager
-def open_picture(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
-    """Opens `path`, so that any failure to read it, then or later, names it."""
-    too_large = f"{path} is larger than the limit of {MAX_PIXELS:,} pixels. Tile or shrink it."
-    try:
-        with Image.open(path if content is None else io.BytesIO(content)) as picture:
-            if picture.width * picture.height > MAX_PIXELS:
-                raise CissegError(too_large)
-            yield picture
-    except Image.DecompressionBombError:
-        raise CissegError(too_large) from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise CissegError(f"Cannot read {path}: {error}. Unpack or download it again.") from error
-
-
-def picture_size(path: Path) -> tuple[int, int]:
-    """Height and width, from the header alone."""
-    with open_picture(path) as picture:
-        return picture.height, picture.width
+def read_image(path: Path, content: bytes | None = None) -> Image.Image:
+    """The file at `path`, or its `content`, in RGB and as it is shown."""
+    return _read_image(path, content)[0]
 
 
 def resize(picture: Image.Image, height: int | None, method: Image.Resampling) -> Image.Image:
+    """`picture` at `height`, if there is one, with its shape kept."""
     size = ToHeight(height).scaled((picture.height, picture.width))[::-1]
     return picture if size == picture.size else picture.resize(size, method)
 
 
-def read_image(path: Path, content: bytes | None = None) -> Image.Image:
-    with open_picture(path, content) as picture:
-        if picture.mode.startswith(("I", "F")):
-            raise CissegError(f"{path} has more than 8 bits a channel. Convert it to 8-bit RGB.")
-        picture.load()
-        picture.info.pop("transparency", None)
-        return picture if picture.mode == "RGB" else picture.convert("RGB")
-
-
-def decode(
-    image: Path, mask: Path, values: Mapping[Any, int], sizing: Sizing, want_pixels: bool
-) -> Decoded:
-    image_bytes, mask_bytes = image.read_bytes(), mask.read_bytes()
-    labels = _read_labels(mask, mask_bytes, values)
-    counts = np.array(labels.histogram(), dtype=np.int64)
-    checksum = zlib.crc32(mask_bytes, zlib.crc32(image_bytes))
-    colors = read_image(image, image_bytes)
-    content = hashlib.sha256(colors.tobytes()).hexdigest()[:16]
-    decoded = Decoded(np.empty(0, np.uint8), counts, checksum, content, colors.size[::-1])
-    if colors.size != labels.size:
-        return decoded._replace(misfit="image {}×{}, mask {}×{}".format(*colors.size, *labels.size))
-    return decoded._replace(pixels=sizing.pack(colors, labels)) if want_pixels else decoded
+def content_of(image: Image.Image) -> str:
+    """A digest of an RGB image's pixels. It starts with a sketch: that of its size and top row."""
+    top_row = image.crop((0, 0, image.width, 1))
+    return _sketch(image.size, top_row) + hashlib.sha256(image.tobytes()).hexdigest()[:16]
 
 
 def sketch_of(content: str) -> str:
-    return content[:8]
+    """The start of a `content_of`. Images whose sketches differ are not the same."""
+    return content[:_SKETCH_LENGTH]
 
 
-def as_shown(picture: Image.Image) -> Image.Image:
-    return ImageOps.exif_transpose(picture).convert("RGB")
+def decode(
+    image: Path,
+    mask: Path,
+    values: Mapping[Any, int],
+    palette: PaletteRule,
+    sizing: Sizing,
+    want_pixels: bool,
+) -> Decoded:
+    """Read a frame's files. `values` and `palette` are its dataset's."""
+    image_bytes, mask_bytes = _read_bytes(image), _read_bytes(mask)
+    labels, mask_turned, reading, plain = read_mask(mask, mask_bytes, values, palette)
+    pixels: Pixels = np.empty(0, np.uint8)
+    if not want_pixels and (skimmed := _skim_png(image, image_bytes)):
+        (size, content), turned = skimmed, False
+    else:
+        colors, turned = _read_image(image, image_bytes)
+        size, content = colors.size, content_of(colors)
+        if want_pixels and size == labels.size:
+            pixels = sizing.pack(colors, labels)
+
+    checksum = zlib.crc32(mask_bytes, zlib.crc32(image_bytes))
+    if turned or mask_turned or not plain:
+        # A run that took these bytes as stored had other data, and must not resume on them.
+        checksum = zlib.crc32(labels.tobytes(), checksum)
+    misfit = "" if size == labels.size else "image {}×{}, mask {}×{}".format(*size, *labels.size)
+    counts = np.array(labels.histogram(), dtype=np.int64)
+    return Decoded(pixels, (size[1], size[0]), counts, checksum, content, reading, misfit)
 
 
-def _read_labels(path: Path, content: bytes, values: Mapping[Any, int]) -> Image.Image:
-    with open_picture(path, content) as mask:
-        if mask.format == "JPEG":
-            raise CissegError(f"{path} is a JPEG, whose compression alters labels. Use PNG masks.")
-        if isinstance(next(iter(values)), tuple):
-            packed = np.asarray(mask.convert("RGB")).astype(np.int32) @ [1 << 16, 1 << 8, 1]
-            by_number = {r << 16 | g << 8 | b: label for (r, g, b), label in values.items()}
-            return _look_up(path, packed, by_number, colors=True)
-        stored = np.asarray(mask)
-        if stored.ndim == 3:
-            if stored.shape[2] > 2 and (stored[..., :3] != stored[..., :1]).any():
-                raise CissegError(
-                    f"{path} is a colour picture, not a mask of class ids. Use the dataset's id "
-                    "masks, or give a `folder` dataset its `colors`."
-                )
-            stored = stored[..., 0]
-    if stored.dtype != np.uint8:
-        return _look_up(path, stored.astype(np.int64), values)
-    # The usual case, which Pillow does several times faster than NumPy.
-    ids = Image.fromarray(stored)
-    _refuse_unknown(path, [v for v, n in enumerate(ids.histogram()) if n and v not in values])
-    return ids.point([values.get(value, 0) for value in range(256)])
+def _read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise CissegError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _look_up(
-    path: Path, stored: NDArray[Any], values: Mapping[int, int], colors: bool = False
-) -> Image.Image:
-    keys = np.array(sorted(values))
-    position = np.searchsorted(keys, stored).clip(max=len(keys) - 1)
-    unknown = np.unique(stored[keys[position] != stored]).tolist()
-    _refuse_unknown(path, [tuple(value.to_bytes(3)) for value in unknown] if colors else unknown)
-    return Image.fromarray(np.array([values[key] for key in keys], dtype=np.uint8)[position])
+def _read_image(path: Path, content: bytes | None) -> tuple[Image.Image, bool]:
+    """The image, and whether it had to be turned."""
+    with open_picture(path, content) as picture:
+        return as_shown(picture, path), turn_of(picture) is not None
 
 
-def _refuse_unknown(path: Path, unknown: list[Any]) -> None:
-    if unknown:
-        raise CissegError(
-            f"{path} holds values that belong to no class: {some(unknown, 10)}. Check the kind of "
-            "mask (labelIds or trainIds), and the dataset's `classes`, `ignore`, `ids` or `colors`."
-        )
+def _sketch(size: tuple[int, int], top_row: Image.Image) -> str:
+    return hashlib.sha256(repr(size).encode() + top_row.tobytes()).hexdigest()[:_SKETCH_LENGTH]
+
+
+def _skim_png(path: Path, content: bytes) -> tuple[tuple[int, int], str] | None:
+    """Width, height and sketch of an intact and ordinary PNG, far sooner than decoding it."""
+    if any(mark in content for mark in _ORIENTATION_MARKS):
+        return None
+    with suppress(CissegError), open_picture(path, content) as picture:
+        kind = (picture.format, picture.mode, sample_maximum(picture), "interlace" in picture.info)
+        if kind == ("PNG", "RGB", 255, False):
+            start = picture.tile[0][2]
+            first_chunk = content[start : start + int.from_bytes(content[start - 8 : start - 4])]
+            top_row = Image.frombytes("RGB", (picture.width, 1), first_chunk, "zip", "RGB")
+            picture.verify()  # Its own checksums reveal a cut or altered file.
+            return picture.size, _sketch(picture.size, top_row)
+    return None

@@ -1,12 +1,15 @@
 """Finds a dataset's folders and files however its archives were unpacked."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from cisseg.errors import CissegError, some
 
-IMAGE_EXTENSIONS = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm"}
+IMAGE_EXTENSIONS = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".avif", ".webp"}
+IMAGE_EXTENSIONS |= {".bmp", ".gif", ".tif", ".tiff", ".tga", ".ppm", ".pgm", ".pbm", ".pnm"}
+# Pillow reads these only with plug-ins. They count, so that they are refused and not overlooked.
+IMAGE_EXTENSIONS |= {".heic", ".heif", ".jxl"}
 
 
 def find_layout(root: Path, name: str, layouts: Sequence[Sequence[str]]) -> list[Path] | None:
@@ -78,32 +81,41 @@ def _subfolders(folder: Path) -> list[Path]:
         return []
 
 
-def image_files(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every picture under `folder`, following links but not in circles."""
+def all_files(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every file under `folder` that is not hidden, following links but not in circles."""
     if (real := folder.resolve()) in ancestors:
         return
     for entry in _entries(folder):
         if entry.is_dir():
-            yield from image_files(Path(entry), ancestors | {real})
-        elif (path := Path(entry)).suffix.lower() in IMAGE_EXTENSIONS:
-            yield path
+            yield from all_files(Path(entry), ancestors | {real})
+        else:
+            yield Path(entry)
 
 
-def files_by_id(
+def named_files(
     folder: Path, suffix: str = "", prefix: str = "", nested_ids: bool = False
-) -> dict[str, Path]:
-    """Pictures named `<prefix><id><suffix>.<any extension>` under `folder`.
+) -> Iterator[tuple[str, Path]]:
+    """Each picture named `<prefix><id><suffix>.<any extension>` under `folder`, after its id.
 
     With `nested_ids`, a file's subfolders are part of its id.
     """
-    found: dict[str, Path] = {}
-    for path in image_files(folder):
+    for path in all_files(folder):
         stem = path.stem
-        if not (stem.startswith(prefix) and stem.endswith(suffix)):
-            continue
-        id = stem.removeprefix(prefix).removesuffix(suffix)
-        if nested_ids:
-            id = (path.parent.relative_to(folder) / id).as_posix()
+        is_named = stem.startswith(prefix) and stem.endswith(suffix)
+        if is_named and path.suffix.lower() in IMAGE_EXTENSIONS:
+            id = stem.removeprefix(prefix).removesuffix(suffix)
+            yield (path.parent.relative_to(folder) / id).as_posix() if nested_ids else id, path
+
+
+def by_id(files: Iterable[tuple[str, Path]]) -> dict[str, Path]:
+    """The same `files`, if no two have one id."""
+    found: dict[str, Path] = {}
+    for id, path in files:
         if found.setdefault(id, path) != path:
             raise CissegError(f"Two files have the id '{id}': {found[id]} and {path}. Remove one.")
     return found
+
+
+def files_by_id(folder: Path, suffix: str = "") -> dict[str, Path]:
+    """The pictures named `<id><suffix>.<any extension>` under `folder`."""
+    return by_id(named_files(folder, suffix))

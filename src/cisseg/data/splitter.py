@@ -137,7 +137,8 @@ def _with_prefix(ids: Sequence[str], prefixes: Sequence[str]) -> NDArray[np.bool
 
 
 def _listed(ids: Sequence[str], path: Path, left_out: Collection[str]) -> NDArray[np.bool_]:
-    listed = set(read_ids(path))
-    if missing := sorted(listed - {*ids, *left_out}):
+    known = {*ids, *left_out}
+    listed = set(read_ids(path, known))
+    if missing := sorted(listed - known):
         raise CissegError(f"{path} lists frames that the dataset lacks: {some(missing)}.")
     return np.array([id in listed for id in ids])

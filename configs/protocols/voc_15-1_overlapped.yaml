@@ -1,0 +1,12 @@
+# Pascal VOC: 15 classes, then one at a time.
+# A task has every image that shows one of its classes. Give it after a method from class_inc/.
+base: ../recipes/voc.yaml
+scenario:
+  tasks:
+    - classes: [aeroplane, bicycle, bird, boat, bottle, bus, car, cat, chair, cow, diningtable,
+                dog, horse, motorbike, person]
+    - classes: [pottedplant]
+    - classes: [sheep]
+    - classes: [sofa]
+    - classes: [train]
+    - classes: [tvmonitor]

@@ -1,0 +1,4 @@
+# The same tasks, but none has an image that shows a class of a later one.
+base: voc_15-5_overlapped.yaml
+scenario:
+  split: disjoint
