@@ -5,11 +5,11 @@ import zlib
 
 import numpy as np
 import pytest
-from frames import assert_as_written, build, labels, picture, write
+from frames import assert_as_written, build, dataset, labels, picture, write
 from PIL import Image, features
 from PIL.PngImagePlugin import putchunk
 
-from cisseg.data import decode
+from cisseg.data import ScenarioPlan, decode
 from cisseg.errors import CissegError
 
 # How a camera stores an upright picture under each value of EXIF's orientation.
@@ -271,3 +271,9 @@ def test_the_fingerprint_follows_how_the_same_bytes_are_read(root):
         build(root, palette=rule).describe() for rule in ("auto", "greys", "indices")
     )
     assert auto == greys != indices
+
+
+def test_an_image_that_resizing_would_make_huge_is_refused(tmp_path):
+    plan = ScenarioPlan(datasets=[dataset()], score_size=512)
+    with pytest.raises(CissegError, match=r"Resized, .*val0\.png would exceed the limit"):
+        plan.build(write(tmp_path, size=(1, 300)))

@@ -66,6 +66,7 @@ def write_lists(root, line):
         '"C:\\my data\\img\\{split}\\{id}.png","C:\\my data\\ann\\{split}\\{id}.png"',
         "my data/{id}.png; my data/{id}.png",
         "img/{split}/{id} ann/{split}/{id}",
+        "{id}.png,{id}.png,checked twice\n,,",
         "{id}.png",
         '"{id}",',
     ],

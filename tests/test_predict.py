@@ -76,3 +76,24 @@ def test_bad_input_is_refused_before_anything_is_written(runs, photos, tmp_path,
     (photos / "z.png").write_text("not a picture")
     assert "z.png" in refusal(photos)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_turned_photo_is_segmented_as_shown(runs, photos, tmp_path, cli):
+    tags = Image.Exif()
+    tags[274] = 6
+    save(photos / "phone.png", np.rot90(np.array(Image.open(photos / "a.png"))), exif=tags)
+    cli("predict", runs / "class_inc-cil/seed0", photos, "--out", tmp_path / "out")
+    turned, upright = (Image.open(tmp_path / f"out/{name}_overlay.png") for name in ("phone", "a"))
+    np.testing.assert_array_equal(turned, upright)
+    assert 274 not in turned.getexif()
+
+
+def test_no_file_is_skipped_in_silence(runs, photos, tmp_path, cli, caplog):
+    arguments = ["predict", runs / "class_inc-cil/seed0", photos, "--out", tmp_path / "out"]
+    for name, kind in (("b.jfif", "JPEG"), ("c.gif", "GIF"), ("download", "PNG")):
+        save(photos / name, Image.open(photos / "a.png"), format=kind)
+    (photos / "notes.txt").write_text("Taken on Monday.")
+    assert "Wrote 5 masks" in cli(*arguments)
+    assert "notes.txt" in caplog.text
+    (photos / "phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    assert "phone.HEIC" in cli(*arguments, fails=True)

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from PIL import Image
-from tqdm.auto import tqdm
 
 from cisseg.data.decode import Pixels, read_image
 from cisseg.data.index import in_parallel
@@ -15,6 +14,7 @@ from cisseg.data.pictures import image_size
 from cisseg.errors import CissegError, some
 from cisseg.files import atomic_write
 from cisseg.predict import TrainedModel
+from cisseg.progress import progress
 from cisseg.runtime.failures import remedies
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def write_predictions(model: TrainedModel, inputs: Sequence[Path], out: Path, ki
 
     with remedies():
         written = in_parallel(save, predicted())
-        return len(list(tqdm(written, "predict", len(targets), unit="image", disable=None)))
+        return len(list(progress(written, "predict", len(targets), unit="image")))
 
 
 def _targets(inputs: Sequence[Path], out: Path, kind: str) -> dict[Path, Path]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from cisseg.classes import VOID
 from cisseg.data.dataset import Dataset, Frame
@@ -19,6 +18,7 @@ from cisseg.data.sizing import CenterSquare, Pixels, Sizing, ToHeight
 from cisseg.data.split import LabelMap, Row, Split
 from cisseg.data.store import Index, Sink, Store
 from cisseg.errors import CissegError
+from cisseg.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +107,7 @@ class DecodedSplit(Split):
         rows: list[Row] = []
         readings, totals = {}, np.zeros(256, dtype=np.int64)
         frames = in_parallel(lambda id: self._decode(id, self._keep_pixels), ids)
-        shown = tqdm(frames, self.name, len(ids), unit="frame", leave=False, disable=None)
+        shown = progress(frames, self.name, len(ids), unit="frame", leave=False)
         for id, frame in zip(ids, shown, strict=True):
             if frame.misfit:
                 left_out[id] = frame.misfit

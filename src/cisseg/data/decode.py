@@ -1,6 +1,7 @@
 """Turns an image and its mask into checked pixels: red, green, blue and label, a byte each."""
 
 import hashlib
+import math
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +14,7 @@ from PIL import Image
 
 from cisseg.data.dataset import PaletteRule
 from cisseg.data.masks import Reading, read_mask
-from cisseg.data.pictures import as_shown, open_picture, sample_maximum, turn_of
+from cisseg.data.pictures import MAX_PIXELS, as_shown, open_picture, sample_maximum, turn_of
 from cisseg.data.sizing import Pixels, Size, Sizing, ToHeight
 from cisseg.errors import CissegError
 
@@ -80,6 +81,8 @@ def decode(
     else:
         colors, turned = _read_image(image, image_bytes)
         size, content = colors.size, content_of(colors)
+        if math.prod(sizing.scaled((colors.height, colors.width))) > MAX_PIXELS:
+            raise CissegError(f"Resized, {image} would exceed the limit of {MAX_PIXELS:,} pixels.")
         if want_pixels and size == labels.size:
             pixels = sizing.pack(colors, labels)
 

@@ -23,7 +23,7 @@ def task_domains(plan: "ScenarioPlan", val: Mapping[str, Split]) -> list[Domain]
     """Each task's domain. `val` holds each dataset's validation split under its title."""
     tasks = plan.named_tasks()
     cutting = [task for task in tasks if _cuts_a_domain(task, plan, val)]
-    domains = []
+    domains: list[Domain] = []
     for task in tasks:
         split = val[str(task.dataset)]
         if task in cutting:

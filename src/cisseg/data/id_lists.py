@@ -26,7 +26,10 @@ def _read_lines(path: Path) -> list[str]:
         raise CissegError(f"{path} is not text in UTF-8. Save it in that encoding.") from None
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise CissegError(f"Cannot read {path} as a list of image ids: {error}") from error
-    return [line for line in dict.fromkeys(lines) if line]
+    lines = [line for line in dict.fromkeys(lines) if line.strip(_SEPARATORS)]
+    if not lines:
+        raise CissegError(f"{path} lists no images.")
+    return lines
 
 
 def read_ids(path: Path, known: Collection[str]) -> list[str]:
@@ -64,9 +67,9 @@ def _names_in(line: str, known: Collection[str]) -> list[str]:
     """A line's id or image, then its mask if it has one. Names may hold spaces."""
     if line in known:
         return [line]
-    *files, rest = _END_OF_FILE_NAME.sub("\\1\n", line.strip(_SEPARATORS)).split("\n")
+    *files, _remark = _END_OF_FILE_NAME.sub("\\1\n", line.strip(_SEPARATORS)).split("\n")
     if files:
-        return [line] if rest else files
+        return files
     names = [name for name in re.split(f"[{_SEPARATORS}]+", line) if name]
     # Any other line with several words is left whole, and so reported as unknown.
     is_one_frame = len({PurePosixPath(name).name for name in names}) == 1

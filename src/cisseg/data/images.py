@@ -97,7 +97,7 @@ class Images:
     @cached_property
     def pixel_counts(self) -> NDArray[np.int64]:
         """Frames × classes: pixels of each label that is shown, at the files' own resolution."""
-        classes = self.entries[0].split.labels.count if self.entries else 0
+        classes = self.entries[0].split.labels.total if self.entries else 0
         counts = np.zeros((len(self), classes), dtype=np.int64)
         for shown, (split, row, labelled) in zip(counts, self.entries, strict=True):
             shown[list(labelled)] = split.counts[row, list(labelled)]

@@ -87,7 +87,8 @@ def refuse_doubtful(
             f"{by_bit[0]} has 1 bit a pixel, and beside the other masks of {name} its white could "
             f"be index 1 or grey 255. {_CHOOSE}"
         )
-    colors_of, indices_of = defaultdict(set), defaultdict(dict)
+    colors_of = defaultdict(set)
+    indices_of: dict[tuple[int, ...], dict[int, Path]] = defaultdict(dict)
     for path, reading in readings.items():
         for index, color in reading.colors:
             colors_of[index].add(color)

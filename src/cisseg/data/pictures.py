@@ -60,7 +60,10 @@ def as_shown(picture: Image.Image, name: object = "The picture") -> Image.Image:
     picture = upright(picture)
     if picture.mode == "P":
         picture = picture.convert("RGBA")  # Pillow's way for palettes that may be transparent.
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
+    if picture.mode != "RGB" or "transparency" in picture.info:
+        picture = picture.convert("RGB")
+        picture.info.pop("transparency", None)  # Or overlays would be saved with holes.
+    return picture
 
 
 def turn_of(picture: Image.Image) -> Image.Transpose | None:

@@ -13,6 +13,7 @@ from cisseg.data.index import in_parallel
 from cisseg.data.sizing import Pixels, Size, Sizing
 from cisseg.data.store import Index, Sink, Store
 from cisseg.files import digest
+from cisseg.progress import progress
 
 
 class LabelMap(NamedTuple):
@@ -20,7 +21,7 @@ class LabelMap(NamedTuple):
 
     indices: tuple[int, ...]
     """The scenario's index for each class of the dataset."""
-    count: int
+    total: int
     """The number of the scenario's classes."""
     background: int | None = None
 
@@ -83,7 +84,7 @@ class Split:
     @cached_property
     def counts(self) -> NDArray[np.int64]:
         """Rows × the scenario's classes: pixels at the files' own resolution."""
-        counts = np.zeros((len(self.rows), self.labels.count), dtype=np.int64)
+        counts = np.zeros((len(self.rows), self.labels.total), dtype=np.int64)
         for frame, row in zip(counts, self.rows, strict=True):
             frame[: len(row.counts)] = row.counts[: len(frame)]
         return counts
@@ -111,7 +112,8 @@ class _ResizedSplit(Split):
 
     def _scan(self, sink: Sink | None) -> Index:
         if sink:
-            for pixels in in_parallel(self._resize, self._positions):
+            frames, count = in_parallel(self._resize, self._positions), len(self._positions)
+            for pixels in progress(frames, self.name, count, unit="frame", leave=False):
                 sink(pixels)
         return {"frames": len(self._positions)}
 
