@@ -19,7 +19,7 @@ import torch.utils.tensorboard
 from cisseg import load_config, load_results
 from cisseg.demo.streets import write_dataset
 from cisseg.experiment import train
-from cisseg.stored import stored_network
+from cisseg.runs.load import stored_network
 
 SETTINGS = [
     "strategies=[cil, {name: replay, size: 4}, {name: ewc, lr_scale: 1, freeze_norm: false}]",

@@ -96,6 +96,14 @@ def mixed(data):
 
 
 @pytest.fixture(scope="session")
+def background(data):
+    """The paper's tasks, with the road as a background that hides other tasks' classes."""
+    tasks = load_config("class_inc/cil").scenario.tasks
+    tasks = [{"classes": [name for name in task.classes if name != "road"]} for task in tasks]
+    return ScenarioPlan(datasets=["cityscapes"], tasks=tasks, background="road").build(data)
+
+
+@pytest.fixture(scope="session")
 def runs(data, tmp_path_factory):
     """FT, CIL and joint training, at two seeds."""
     out = tmp_path_factory.mktemp("runs")

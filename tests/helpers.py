@@ -4,19 +4,37 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 from PIL import Image
 from plugins import Tiny
 
-from cisseg import Recipe, Trainer
-from cisseg.engine.step import Stepper
-from cisseg.engine.task_setup import TaskSetup
+from cisseg import Recipe, TensorBoard, Trainer
+from cisseg.engine.checks import choose_heads
+from cisseg.engine.planning import Experiment, make_program
+from cisseg.engine.step import TrainingStep
 from cisseg.models import Segmenter
 from cisseg.runtime.hardware import Hardware
-from cisseg.strategies import CIL, EWC, FE, FT, L2, MAS, PLOP, CILReplay, LwF, MiB, Mosaic, Replay
-from cisseg.strategies.combinations import preferred_heads
+from cisseg.strategies import (
+    CIL,
+    DKD,
+    EWC,
+    EWF,
+    FE,
+    FT,
+    L2,
+    MAS,
+    PLOP,
+    CILReplay,
+    LwF,
+    MiB,
+    Mosaic,
+    Replay,
+    Strategy,
+)
+from cisseg.strategies.combinations import combine
 
 ROOT = Path(__file__).parent.parent
 
@@ -33,6 +51,8 @@ METHODS = {
     "lwf_replay": [LwF(), Replay(size=4, selection="balanced")],
     "mib": [MiB()],
     "plop": [PLOP()],
+    "mib_ewf": [MiB(), EWF()],
+    "dkd": [DKD()],
     "mosaic": [Mosaic(size=4)],
 }
 
@@ -49,49 +69,61 @@ def recipe(**changes):
     return Recipe(**{"epochs": 2, "batch_size": 4, "crop": (16, 32), "lr": 0.02} | changes)
 
 
-def trainer(scenario, strategies=(), model=None, out=None, seed=0, device="cpu", **changes):
-    model = model or Tiny()
-    return Trainer(
-        model, scenario, strategies, recipe(**changes), out=out, seed=seed, device=device
-    )
+def trainer(scenario, strategies=(), model=None, out=None, device="cpu", **changes):
+    own = {key: changes.pop(key) for key in ("seed", "name", "callbacks") if key in changes}
+    own["out"] = out
+    return Trainer(model or Tiny(), scenario, strategies, recipe(**changes), device=device, **own)
 
 
-def setup_for(scenario, strategies, index=1, model=None, device="cpu", **changes):
+def program_for(scenario, strategies, index=1, model=None, device="cpu", **changes):
     """The given task ready to train, after earlier tasks that took no step."""
-    strategies = [type(s).create(s.to_dict()) for s in strategies]
-    torch.manual_seed(0)
     model, plan = model or Tiny(), recipe(**changes)
-    network = Segmenter(model, model.heads or preferred_heads(strategies))
+    torch.manual_seed(0)
+    network = Segmenter(model, choose_heads(model, scenario, strategies))
     hardware = Hardware.choose(device, plan.precision)
-    for task in range(index + 1):
-        setup = TaskSetup(network, scenario, task, strategies, plan, hardware, seed=0)
-        for strategy in strategies if task < index else ():
-            strategy.end_task(setup.context())
-    setup.train_mode()
-    return setup
+    experiment = Experiment(scenario, combine(strategies, plan), plan, hardware, seed=0)
+    for earlier in range(index):
+        make_program(experiment, network, earlier).end_task()
+    return make_program(experiment, network, index)
 
 
-def batches(setup, count):
-    with contextlib.closing(Stepper(setup)) as stepper:
+class _Notes(Strategy):
+    def end_task(self, task):
+        self.task = task
+
+
+def context_for(scenario, index=0, **options):
+    """The `task` that a strategy's `end_task` gets, after no steps."""
+    program = program_for(scenario, [_Notes()], index, **options)
+    program.end_task()
+    return program.objective.strategies[0].task
+
+
+@contextlib.contextmanager
+def loaded(program, step=0):
+    """The program's step, with a batch loaded."""
+    with contextlib.closing(TrainingStep(program)) as training:
+        training.load(step)
+        yield training
+
+
+def batches(program, count):
+    with loaded(program) as training:
         for step in range(count):
-            stepper.feed.load(step)
-            yield stepper.batch()
+            training.load(step)
+            yield training.batch()
 
 
 @contextlib.contextmanager
 def signal_at(task, step, number=signal.SIGTERM):
-    run = Stepper.run
+    """Runs that log to TensorBoard, as by default, get a signal during that step, from 0."""
 
-    def run_and_signal(self, now):
-        if (self.setup.index, now) == (task, step):
+    def end_step(_, at_task, steps_taken):
+        if (at_task, steps_taken) == (task, step + 1):
             os.kill(os.getpid(), number)
-        return run(self, now)
 
-    Stepper.run = run_and_signal
-    try:
+    with mock.patch.object(TensorBoard, "end_step", end_step):
         yield
-    finally:
-        Stepper.run = run
 
 
 def assert_same_weights(first, second):

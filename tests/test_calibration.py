@@ -3,11 +3,19 @@ import re
 
 import pytest
 import torch
-from helpers import TINY, assert_same_weights, matrices, setup_for, signal_at, trainer
+from helpers import (
+    TINY,
+    assert_same_weights,
+    matrices,
+    program_for,
+    signal_at,
+    trainer,
+)
 
 from cisseg import load_config, load_model, load_results
 from cisseg.errors import CissegError, Interrupted
-from cisseg.evaluation.predictor import Predictor, score
+from cisseg.evaluation.predictor import Predictor
+from cisseg.evaluation.scores import score
 from cisseg.models import normalize
 from cisseg.strategies import CIL, EWC, FT, Calibrate, MiB
 from cisseg.strategies.calibration import matching_offsets
@@ -41,15 +49,15 @@ def test_a_class_that_the_network_cannot_find_is_not_lifted():
 
 def test_class_weights_are_taken_out(classes):
     plain, weighted = (
-        setup_for(classes, [], 0, class_weights=c, precision="fp32") for c in (None, 1.02)
+        program_for(classes, [Calibrate()], 0, class_weights=c, precision="fp32")
+        for c in (None, 1.02)
     )
-    tilt = weighted.context().class_weights.log()
+    tilt = weighted.objective.class_weights.log()
     with torch.no_grad():
-        weighted.model.decoders[0][-1].bias += tilt
-    for setup in (plain, weighted):
-        Calibrate().end_task(setup.context())
+        weighted.network.decoders[0][-1].bias += tilt
+    plain.end_task(), weighted.end_task()
     torch.testing.assert_close(
-        weighted.requests.offsets + tilt, plain.requests.offsets, atol=0.02, rtol=0
+        weighted.network.offsets + tilt, plain.network.offsets, atol=0.02, rtol=0
     )
 
 
@@ -72,7 +80,7 @@ def test_a_stored_run_keeps_its_offsets(classes, tmp_path):
     results, whole = run(tmp_path).fit(), run()
     assert matrices(results) == matrices(whole.fit())
     model = load_model(results, device="cpu")
-    again = score(Predictor(model.network, whole.hardware), classes, classes.val)
+    again = score(Predictor(model.network, whole.hardware), classes, "val")
     assert again == results.stages[-1]["val"]
 
     # The torch module that a notebook gets predicts what was scored.

@@ -42,6 +42,8 @@ def make_step(seed, unlabelled=0.5, size=(4, 8), spread=3):
         teacher_features=[torch.randn(2, 2, *size)],
         mean=losses.masked_mean,
         class_weights=None,
+        decoder_maps=[logits],
+        teacher_decoder_maps=[teacher],
     )
 
 

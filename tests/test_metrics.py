@@ -7,13 +7,14 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import save, setup_for, train_cil
+from helpers import program_for, save, train_cil
 from plugins import Tiny
 
 from cisseg import load_config, load_model
 from cisseg.classes import LABEL_IDS
 from cisseg.data import Task
-from cisseg.evaluation.predictor import Predictor, stopping_score
+from cisseg.evaluation.predictor import Predictor
+from cisseg.evaluation.stopping import stopping_score
 from cisseg.metrics import class_iou, miou
 from cisseg.models import BACKGROUND, Segmenter
 from cisseg.runtime.hardware import Hardware
@@ -106,11 +107,11 @@ def test_the_background_is_never_predicted():
 
 
 def test_one_class_is_not_rewarded_for_claiming_every_pixel(classes):
-    setup = setup_for(classes, [], index=2)
+    program = program_for(classes, [], index=2)
     car = classes.classes.index("car")
-    setup.model.decoders[0][-1].bias.data[setup.model.classes.index(car)] = 1000
-    task = Task("car", (car,), setup.task.train, setup.task.train)
+    program.network.decoders[0][-1].bias.data[program.network.classes.index(car)] = 1000
+    task = Task("car", (car,), program.task.train, program.task.train)
     share = np.mean([labels == car for _, labels in task.holdout])
-    assert stopping_score(Predictor(setup.model, setup.hardware), task) == pytest.approx(
-        100 * share
-    )
+    assert stopping_score(
+        Predictor(program.network, program.hardware), task, False
+    ) == pytest.approx(100 * share)

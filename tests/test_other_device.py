@@ -3,16 +3,15 @@
 Torch's `meta` device stands in for one: it is not the CPU, and its values cannot be read back.
 """
 
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 
 import pytest
 import torch
-from helpers import METHODS, setup_for
+from helpers import METHODS, loaded, program_for
 from plugins import Tiny
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from cisseg.engine.step import Stepper
 from cisseg.models import DeepLabV3, ERFNet
 from cisseg.runtime.hardware import Hardware
 from cisseg.strategies import Strategy
@@ -36,9 +35,7 @@ def _on_meta(monkeypatch):
     monkeypatch.setattr(Hardware, "choose", lambda *_: Hardware(torch.device("meta"), False))
     monkeypatch.setattr(Hardware, "autocast", lambda _: nullcontext())
     # Setting up a task may read values: to grow a head, and for PLOP's thresholds.
-    monkeypatch.setattr(
-        torch.Tensor, "cpu", lambda t: torch.zeros_like(t, device="cpu") if t.is_meta else t
-    )
+    monkeypatch.setattr("cisseg.models.segmenter.inherit_weights", lambda *_: None)
     monkeypatch.setattr(
         "cisseg.strategies.plop.median_entropies",
         lambda task: torch.zeros(task.old_outputs, device=task.device),
@@ -46,17 +43,16 @@ def _on_meta(monkeypatch):
 
 
 def host_operations(scenario, strategies, model, **options):
-    with closing(Stepper(setup_for(scenario, strategies, 2, model, **options))) as stepper:
-        stepper.feed.load(0)
-        with HostTensors() as host:
-            sum(stepper.losses().values()).backward()
+    program = program_for(scenario, strategies, 2, model, **options)
+    with loaded(program) as training, HostTensors() as host:
+        sum(training.losses().values()).backward()
     return host.operations
 
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     ("setting", "options"),
-    [("classes", {"data_on_device": True}), ("domains", {"class_weights": 1.02})],
+    [("classes", {}), ("domains", {"class_weights": 1.02})],
 )
 def test_a_methods_step_stays_on_the_device(method, setting, options, request):
     scenario = request.getfixturevalue(setting)

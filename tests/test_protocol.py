@@ -7,14 +7,23 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import METHODS, assert_same_weights, batches, save, setup_for, trainer
+from helpers import (
+    METHODS,
+    assert_same_weights,
+    batches,
+    context_for,
+    loaded,
+    program_for,
+    save,
+    trainer,
+)
 from PIL import Image
 
 from cisseg import load_config
 from cisseg.classes import VOID
 from cisseg.data.cache import DecodedSplit
-from cisseg.engine import trainer as trainer_module
-from cisseg.engine.step import Stepper
+from cisseg.engine.loop import TaskLoop
+from cisseg.engine.scoring import Scorer
 from cisseg.models import normalize
 from cisseg.strategies import CIL, EWC, Replay
 
@@ -22,16 +31,16 @@ from cisseg.strategies import CIL, EWC, Replay
 @pytest.mark.parametrize("index", range(3))
 @pytest.mark.parametrize("method", ["ft", "cil"])
 def test_batches_hold_only_their_tasks_labels(classes, method, index):
-    setup = setup_for(classes, METHODS[method], index)
-    seen = {label for batch in batches(setup, 12) for label in batch.labels.unique().tolist()}
+    program = program_for(classes, METHODS[method], index)
+    seen = {label for batch in batches(program, 12) for label in batch.labels.unique().tolist()}
     assert VOID in seen
-    named = {setup.outputs[label] for label in seen - {VOID}}
+    named = {program.objective.labels.outputs[label] for label in seen - {VOID}}
     assert len(named) > 2
     assert named <= set(classes.tasks[index].classes)
 
 
 def test_strategies_read_only_their_tasks_labels(classes):
-    context = setup_for(classes, [CIL()]).context()
+    context = context_for(classes, 1)
     allowed = {*classes.tasks[1].classes, VOID}
     assert all(set(np.unique(labels)) <= allowed for _, labels in context.images)
     assert set(np.flatnonzero(context.images.pixel_counts.sum(0))) <= allowed
@@ -57,8 +66,8 @@ def test_training_reads_no_validation_or_holdout_image(classes, method, monkeypa
 
     monkeypatch.setattr(DecodedSplit, "read", spy)
     for owner, name in (
-        (trainer_module.Trainer, "_score"),
-        (trainer_module.TaskLoop, "_score_holdout"),
+        (Scorer, "score"),
+        (TaskLoop, "_score_holdout"),
     ):
         monkeypatch.setattr(owner, name, unwatched(getattr(owner, name)))
     # Resident, so that no thread reads ahead while the spy looks away.
@@ -92,8 +101,8 @@ def test_joint_training_has_all_labels_the_same_holdout_and_enough_steps(classes
     assert joint.tasks[0].holdout.ids == classes.holdout["cityscapes"].ids
     assert joint.tasks[0].classes == tuple(range(19))
     for epochs in (1, 3):
-        apart = sum(setup_for(classes, [], index, epochs=epochs).steps for index in range(3))
-        assert setup_for(joint, [], 0, epochs=epochs).steps >= apart
+        apart = sum(program_for(classes, [], index, epochs=epochs).steps for index in range(3))
+        assert program_for(joint, [], 0, epochs=epochs).steps >= apart
 
 
 def test_the_split_does_not_depend_on_the_runs_seed(data, cli):
@@ -111,15 +120,16 @@ def test_the_split_does_not_depend_on_the_runs_seed(data, cli):
 @pytest.mark.parametrize("resident", [False, True])
 @pytest.mark.parametrize("crop", [(16, 32), (37, 51)])
 def test_augmentation_equals_crop_resize_and_flip(domains, resident, crop):
-    setup = setup_for(domains, [], crop=crop, data_on_device=resident, batch_size=8)
-    stepper = Stepper(setup)
-    stepper.feed.load(3)
-    batch, draw = stepper.batch(), stepper.feed.sampler.draw(3)
+    program = program_for(domains, [], crop=crop, batch_size=8)
+    with loaded(program) as training:
+        training.hold_images(resident)
+        training.load(3)
+        batch, draw, images = training.batch(), training.sampler.draw(3), training.sampler.images
     assert set(draw.flip) == {0, 1}
     for row, (index, top, left, height, width, flip) in enumerate(zip(*draw[:6], strict=True)):
         image, labels = (
             torch.from_numpy(part[top : top + height, left : left + width])
-            for part in setup.task.train[index]
+            for part in images[index]
         )
         image = F.interpolate(normalize(image[None]), crop, mode="bilinear")[0]
         ys, xs = (
@@ -131,12 +141,11 @@ def test_augmentation_equals_crop_resize_and_flip(domains, resident, crop):
             batch.images[row], image.flip(-1) if flip else image, atol=1e-4, rtol=0
         )
         assert torch.equal(batch.labels[row], labels.flip(-1) if flip else labels)
-    stepper.close()
 
 
 def test_scale_is_relative_to_the_largest_window_and_an_epoch_shows_each_image_once(classes):
-    stepper = Stepper(setup_for(classes, [], 0, batch_size=1))
-    sampler, count = stepper.feed.sampler, len(classes.tasks[0].train)
+    with loaded(program_for(classes, [], 0, batch_size=1)) as training:
+        sampler, count = training.sampler, len(classes.tasks[0].train)
     draws = [sampler.draw(step) for step in range(40 * count)]
     heights = [int(draw.height[0]) for draw in draws]
     assert (min(heights), max(heights)) == (16, 32)

@@ -22,9 +22,8 @@ from helpers import (
 from plugins import Confident, Explodes
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from cisseg import load_model
+from cisseg import TensorBoard, load_model, load_results
 from cisseg.engine import loop
-from cisseg.engine.step import Stepper
 from cisseg.errors import CissegError, Interrupted
 from cisseg.models import ERFNet
 from cisseg.runs.tensors import load_tensors
@@ -53,7 +52,7 @@ def test_an_interrupted_run_ends_with_the_same_weights(classes, strategies, mode
     for task, step, number in (
         (0, 2, signal.SIGINT),
         (1, 0, signal.SIGTERM),
-        (2, 1, signal.SIGTERM),
+        (2, 1, signal.SIGHUP),
         (2, 3, signal.SIGTERM),
     ):
         with signal_at(task, step, number), pytest.raises(Interrupted):
@@ -63,12 +62,14 @@ def test_an_interrupted_run_ends_with_the_same_weights(classes, strategies, mode
     assert matrices(resumed.fit()) == matrices(expected)
     assert_same_weights(whole.network, resumed.network)
     assert sorted(path.name for path in tmp_path.rglob("*.pt")) == [
+        "state.pt",
         "task1.pt",
         "task2.pt",
         "task3.pt",
     ]
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments():
     assert (
         "ended identically after 6 kills"
@@ -79,11 +80,12 @@ def test_sigkill_at_random_moments():
 def test_early_stopping_keeps_the_best_weights_across_a_resume(classes, tmp_path, monkeypatch):
     scores, snapshots = iter([1, 5, 4, 3, 9]), []
 
-    def scripted(predictor, task):
-        snapshots.append(predictor.model.encoder[0].weight.clone())
+    def scripted(predictor, *_):
+        snapshots.append(predictor.network.encoder[0].weight.clone())
         return next(scores)
 
     monkeypatch.setattr(loop, "stopping_score", scripted)
+    monkeypatch.setattr(loop, "classes_to_judge_by", lambda task: task.classes)
     joint = classes.joint()
     options = {
         "epochs": 9,
@@ -151,8 +153,8 @@ def test_a_non_finite_loss_is_named_and_the_last_good_checkpoint_stays(classes, 
     ("owner", "name", "error", "remedy"),
     [
         (os, "fsync", OSError(errno.ENOSPC, "No space left on device"), "free some space"),
-        (Stepper, "run", torch.OutOfMemoryError(), "data_on_device=false"),
-        (Stepper, "run", None, "lower train.batch_size"),
+        (TensorBoard, "end_step", torch.OutOfMemoryError(), "data_on_device=false"),
+        (TensorBoard, "end_step", None, "lower train.batch_size"),
     ],
 )
 def test_running_out_gets_a_remedy_and_loses_nothing(
@@ -226,9 +228,12 @@ def test_the_first_task_is_reused_only_where_it_would_be_the_same(classes, domai
 
 def test_tensorboard_gets_losses_rate_holdout_and_pictures(runs):
     events = EventAccumulator(str(runs / "class_inc-cil/seed0/tensorboard")).Reload()
-    assert {"loss/ce", "loss/kd", "lr", "holdout_miou/S1", "holdout_miou/S3"} <= set(
+    assert {"loss/ce", "loss/kd", "lr", "holdout_miou/S1", "holdout_miou/S3", "val_miou/S1"} <= set(
         events.Tags()["scalars"]
     )
     assert "holdout/S2" in events.Tags()["images"]
     stages = json.loads((runs / "class_inc-cil/seed0/results.json").read_text())["stages"]
     assert events.Scalars("lr")[-1].step == sum(stage["steps"] for stage in stages)
+    assert events.Scalars("val_miou/all")[-1].value == pytest.approx(
+        load_results(runs / "class_inc-cil/seed0")[0].miou()
+    )

@@ -3,8 +3,7 @@ import json
 import pytest
 from helpers import QUICK, TINY, matrices, train_cil
 
-from cisseg import load_results
-from cisseg.engine.step import Stepper
+from cisseg import TensorBoard, load_results
 
 
 @pytest.fixture
@@ -18,20 +17,18 @@ def sweep(data, tmp_path, cli):
 
 
 def test_it_trains_the_first_task_once_and_skips_finished_runs(sweep, cache, monkeypatch):
-    first_steps, run = [], Stepper.run
-    monkeypatch.setattr(
-        Stepper, "run", lambda s, step: first_steps.append((s.setup.index, step)) or run(s, step)
-    )
+    steps = []
+    monkeypatch.setattr(TensorBoard, "end_step", lambda _, *position: steps.append(position))
     text = """
     methods: [class_inc/ft, {config: class_inc/lwf, grid: {strategies.0.weight: [1, 1e1]}}]
     split: holdout
     """
     table = sweep(text, *QUICK)
-    assert [first_steps.count((task, 0)) for task in range(3)] == [1, 3, 3]
+    assert [steps.count((task, 1)) for task in range(3)] == [1, 3, 3]
     assert all(word in table for word in ("hold-out", "LwF (weight=1)", "LwF (weight=10)"))
-    first_steps.clear()
+    steps.clear()
     assert sweep(text, *QUICK) == table
-    assert first_steps == []
+    assert steps == []
     assert "train.lr: 0.0004 → 0.1" in sweep(text, *QUICK, "train.lr=0.1", fails=True)
 
 

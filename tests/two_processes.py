@@ -4,13 +4,14 @@ import sys
 from pathlib import Path
 
 import torch
-from helpers import METHODS, setup_for, trainer
+from helpers import METHODS, program_for, trainer
 from plugins import Tiny
 
 from cisseg import load_config
-from cisseg.engine.step import Stepper
+from cisseg.engine.fast_path import Stepper
 from cisseg.errors import CissegError
-from cisseg.evaluation.predictor import Predictor, score
+from cisseg.evaluation.predictor import Predictor
+from cisseg.evaluation.scores import matrices
 from cisseg.runtime import distributed
 from cisseg.strategies import CIL, FT, Calibrate
 
@@ -19,26 +20,28 @@ def measure(data):
     scenario, found = load_config("class_inc/cil").scenario.build(data), {}
     model = Tiny(dropout=0)
     for name, strategies in [*METHODS.items(), ("frozen norms", [CIL(), FT()])]:
-        setup = setup_for(
+        program = program_for(
             scenario, strategies, 2, model, precision="fp32", batch_size=6, class_weights=1.1
         )
-        stepper = Stepper(setup)
+        stepper = Stepper(program)
         stepper.run(0)
         found[name] = {
-            "gradients": {k: w.grad for k, w in setup.model.named_parameters() if w.requires_grad},
-            "statistics": {k: v for k, v in setup.model.named_buffers() if "running" in k},
-            "state": [strategy.state for strategy in setup.strategies],
+            "gradients": {
+                k: w.grad for k, w in program.objective.named_parameters() if w.requires_grad
+            },
+            "statistics": {k: v for k, v in program.network.named_buffers() if "running" in k},
+            "state": [strategy.state for strategy in program.objective.strategies],
         }
     # KITTI's frames differ in size, and three batches do not divide among two processes.
     kitti = load_config(
         "domain_inc/ft", overrides=["scenario.datasets=[kitti, cityscapes]"]
     ).scenario.build(data)
     images = kitti.tasks[0].train + kitti.val["cityscapes"]
-    setup = setup_for(scenario, [], 2, model)
-    found["confusion"] = score(Predictor(setup.model, setup.hardware), scenario, {"mix": images})
-    setup = setup_for(scenario, [], 2, model, precision="fp32")
-    Calibrate().end_task(setup.context())
-    found["offsets"] = setup.requests.offsets
+    program = program_for(scenario, [], 2, model)
+    found["confusion"] = matrices(Predictor(program.network, program.hardware), scenario, images)
+    program = program_for(scenario, [Calibrate()], 2, model, precision="fp32")
+    program.end_task()
+    found["offsets"] = program.network.offsets
     try:
         trainer(scenario, batch_size=3).fit()
     except CissegError as error:

@@ -7,22 +7,36 @@ from cisseg.data import Scenario
 from cisseg.data.plan import data_folder
 from cisseg.engine import Trainer
 from cisseg.results import Results
-from cisseg.runs.folder import refuse_foreign_folder
+from cisseg.runs.folder import RunFolder
 from cisseg.runtime.hardware import Hardware
 
 
 def train(config: Config, data: str | Path | None = None, out: str | Path | None = None) -> Results:
-    """What `cisseg train` does: run `config`, or resume it if `out` holds its beginning."""
+    """What `cisseg train` does: run `config`, or continue the run in `out` that is its beginning.
+
+    Args:
+        config: From `load_config`.
+        data: The folder of datasets. Default: `$CISSEG_DATA`, or `./data`. The training images of
+            tasks that the run has finished may be gone.
+        out: The run's folder. Without one, nothing is stored.
+    """
     # These fail at once, whereas decoding a dataset takes minutes.
     Hardware.choose(config.device)
     config.model.pretrained_identity()
-    if out is not None:
-        refuse_foreign_folder(Path(out).expanduser())
-    folder = data_folder(data).absolute()
-    return trainer_for(config, config.scenario.build(folder), folder, out).fit()
+    run = RunFolder(None if out is None else Path(out).expanduser())
+    run.refuse_foreign()
+
+    data, record = data_folder(data).absolute(), run.load_record()
+    scenario = config.scenario.build(
+        data,
+        earlier=record and record | {"frames": run.load_frames()},
+        finished=len(run.load_results()["stages"]),
+    )
+    return trainer_for(config, scenario, data, out).fit()
 
 
 def trainer_for(config: Config, scenario: Scenario, data: Path, out: str | Path | None) -> Trainer:
+    """For a `scenario` that has been built from `config` and the folder `data`."""
     return Trainer(
         config.model,
         scenario,
@@ -32,5 +46,6 @@ def trainer_for(config: Config, scenario: Scenario, data: Path, out: str | Path 
         device=config.device,
         out=out,
         name=config.name,
+        callbacks=config.callbacks,
         config={**config.to_dict(), "data": str(data)},
     )

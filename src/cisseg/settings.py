@@ -1,7 +1,8 @@
 """Validated dataclasses, and plug-ins that YAML creates by name."""
 
 import dataclasses
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -20,6 +21,12 @@ class Settings:
     """Every subclass is a dataclass whose annotated fields are checked on creation."""
 
     def __init_subclass__(cls) -> None:
+        # A dataclass ignores `weight = 5` in a subclass, and would keep the parent's default.
+        annotations = inspect.get_annotations(cls)
+        for name in cls.setting_names() if dataclasses.is_dataclass(cls) else ():
+            if name in vars(cls) and name not in annotations:
+                annotations[name] = cls.__dataclass_fields__[name].type  # type: ignore[attr-defined]
+        cls.__annotations__ = annotations
         pydantic.dataclasses.dataclass(cls, config=_VALIDATION, kw_only=True)
 
     @pydantic.model_validator(mode="before")
@@ -35,6 +42,15 @@ class Settings:
     @classmethod
     def setting_names(cls) -> list[str]:
         return [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """The default of each setting that has one, as plain data."""
+        return {
+            name: _plain(field.get_default(call_default_factory=True))
+            for name, field in cls.__pydantic_fields__.items()  # type: ignore[attr-defined]
+            if name in cls.setting_names() and not field.is_required()
+        }
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data from which an equal object can be made."""
@@ -94,6 +110,23 @@ class Plugin(Settings):
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.plugin_name(), **super().to_dict()}
+
+
+def describe_errors(
+    failure: pydantic.ValidationError, origin: Callable[[Sequence[object]], str] = lambda _: ""
+) -> str:
+    """A line for each of the first few errors: its `origin`, its key, and what is wrong."""
+    lines = []
+    for error in failure.errors()[:5]:
+        key = error["loc"]
+        if error["type"] == "unknown_key":
+            key = (*key, error["ctx"]["key"])
+        message = error["msg"].removeprefix("Value error, ")
+        if isinstance(error["input"], str | None) and error["type"] != "value_error":
+            message += f" (got {error['input'] or 'nothing'})"
+        where = [part for part in (origin(key), ".".join(map(str, key))) if part]
+        lines.append(": ".join([*where, message]))
+    return "\n".join(dict.fromkeys(lines))
 
 
 def _plain(value: Any) -> Any:

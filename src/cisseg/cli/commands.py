@@ -34,7 +34,7 @@ def run_train(arguments: Namespace) -> None:
 def run_eval(arguments: Namespace) -> None:
     runs = load_results(*arguments.runs)
     if arguments.recompute:
-        from cisseg.stored import recompute
+        from cisseg.rescore import recompute
 
         runs = [recompute(run, arguments.split, arguments.data, arguments.device) for run in runs]
     options = {

@@ -1,43 +1,63 @@
-"""Trains a scenario's tasks in turn, and scores the network after each."""
+"""Starts a run, or takes up the one that its folder holds."""
 
-import copy
-import json
 import logging
-import time
+import sys
 from collections.abc import Sequence
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from cisseg.data import Scenario
-from cisseg.engine.first_task import FirstTaskCache, first_task_key
-from cisseg.engine.loop import Progress, TaskLoop
-from cisseg.engine.monitor import Monitor
-from cisseg.engine.task_setup import TaskSetup, derive_seed
+from cisseg.engine import checks
+from cisseg.engine.callbacks import Callback, Listeners, TensorBoard
+from cisseg.engine.planning import Experiment
+from cisseg.engine.program import derive_seed
+from cisseg.engine.scoring import Scorer
+from cisseg.engine.sequence import TaskSequence
 from cisseg.errors import CissegError
-from cisseg.evaluation.predictor import Predictor, score
-from cisseg.evaluation.samples import sample_pictures
 from cisseg.models import Model, Segmenter
 from cisseg.recipe import Recipe
 from cisseg.results import FORMAT_VERSION, Results
-from cisseg.runs.folder import RunFolder, load_weights
+from cisseg.runs import continuation
+from cisseg.runs.checkpoint import Checkpoint, restore_states
+from cisseg.runs.folder import RunFolder
+from cisseg.runs.load import load_weights
+from cisseg.runs.record import as_read_back, default_settings, run_settings, trained_scale
 from cisseg.runtime import distributed
 from cisseg.runtime.failures import remedies
 from cisseg.runtime.hardware import Hardware
 from cisseg.strategies import Strategy
-from cisseg.strategies.combinations import method_title, preferred_heads
+from cisseg.strategies.combinations import combine, flatten, method_title
 
 log = logging.getLogger(__name__)
 
+Record = dict[str, Any]
+
 
 class Trainer:
-    """With `out`, the run is stored in that folder, and `fit` resumes it from there.
+    """Trains a scenario's tasks in turn, and scores the network after each.
 
-    After `fit`, `network` is the trained network, and `strategies` are the trainer's own copies
-    of those given, with their state.
+    Args:
+        model: The architecture, such as `ERFNet()`.
+        scenario: The tasks, from `config.scenario.build(data)`.
+        strategies: The method: one strategy, or a list that acts together.
+        recipe: How each task is trained. Default: the paper's class-incremental recipe.
+        seed: Seeds the weights, the order of images, augmentation, dropout and buffers.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        out: The run's folder. Without one, nothing is stored.
+        name: The method's name in tables. Default: from its strategies.
+        callbacks: They hear of tasks and metrics. Default: `[TensorBoard()]`.
+        config: The resolved config, to keep in the run's record.
+
+    Attributes:
+        network: After `fit`, the trained torch module.
+        strategies: After `fit`, the trainer's own copies of those given, with their state.
     """
+
+    network: Segmenter
+    strategies: list[Strategy]
 
     def __init__(
         self,
@@ -50,194 +70,156 @@ class Trainer:
         device: str | torch.device = "auto",
         out: str | Path | None = None,
         name: str | None = None,
+        callbacks: Sequence[Callback] | None = None,
         config: dict[str, Any] | None = None,
     ) -> None:
         if not isinstance(model, Model):
             raise CissegError("`model` must be a cisseg.models.Model, such as ERFNet().")
         self.model, self.scenario, self.seed = model, scenario, seed
         self.recipe = recipe or Recipe()
-        self._given = _flatten(strategies)
+        self._given = flatten(strategies)
         self.out = None if out is None else Path(out).expanduser()
         self.name = name or method_title(self._given, joint=bool(scenario.merged))
+        self.callbacks = [TensorBoard()] if callbacks is None else list(callbacks)
         self.config = config
         self.hardware = Hardware.choose(device, self.recipe.precision)
-        self.heads = model.heads or preferred_heads(self._given)
-        self._refuse_impossible()
 
-    def _refuse_impossible(self) -> None:
-        """Now, rather than hours later in the second task."""
-        has_background = any(strategy.background for strategy in self._given)
-        if len(self.scenario.tasks[0].classes) == 1 and not has_background:
-            raise CissegError("A softmax over one class learns nothing: give the first task two.")
-        if has_background and self.heads != "shared":
-            raise CissegError(f"{self.name} has a background, which needs model.heads=shared.")
-        parts: list[Model | Strategy] = [self.model, *self._given]
-        for part in parts:
-            if self.recipe.batch_size < part.min_batch_size:
-                needed = f"a train.batch_size of at least {part.min_batch_size}"
-                raise CissegError(f"{type(part).__name__} needs {needed}.")
+        checks.refuse_misnamed_hooks([*self._given, *self.callbacks])
+        checks.refuse_small_batches([model, *self._given], self._task_recipes())
+        self.heads = checks.choose_heads(model, scenario, self._given)
 
     def fit(self) -> Results:
+        """Train, and return the scores, which show as a table.
+
+        If `out` holds the beginning of this run, training goes on from there: in mid-task after an
+        interruption, or with the tasks that have been appended to a finished run.
+
+        Raises:
+            CissegError: If `out` holds another run, or for any other cause that you can mend.
+        """
         with remedies(), distributed.joined(self.hardware.device):
-            distributed.check_batch_size(self.recipe.batch_size)
-            # Before the folder is claimed, so that a failed download leaves no run behind.
-            self._start_afresh()
-            self._folder = RunFolder(self.out)
-            self._monitor = Monitor(self._folder.files.tensorboard if self._folder.writes else None)
-            with self._folder.claimed(self.record()) as record, closing(self._monitor):
-                training = self._resume()
-                for index in range(len(self._stages), len(self.scenario.tasks)):
-                    self._learn(index, training)
-                    training = None
-                self._folder.save_results(self._stages, finished=True)
-        return Results(record, self._stages, self.out)
+            for recipe in self._task_recipes():
+                distributed.check_batch_size(recipe.batch_size)
+            self._announce()
+            folder = RunFolder(self.out)
+            is_new = not folder.holds_run()
+            self.network = self._new_network()
+            if is_new:  # Before the folder is claimed, so that a failed download leaves no run.
+                self.model.load_pretrained(self.network.encoder)
+            with folder.claimed() as stored:
+                checkpoint = folder.load_checkpoint()
+                if not (is_new or checkpoint.stages):
+                    self.model.load_pretrained(self.network.encoder)
+                return self._fit(folder, stored, checkpoint)
 
-    def _start_afresh(self) -> None:
-        self.strategies = copy.deepcopy(self._given)
-        self._stages: list[dict[str, Any]] = []
-        torch.manual_seed(derive_seed(self.seed))
-        self.network = Segmenter(self.model, self.heads)
-        self.model.load_pretrained(self.network.encoder)
-
-    def record(self) -> dict[str, Any]:
-        """The run's description, as its `run.json` holds it."""
-        model = self.model.to_dict() | {"pretrained": self.model.pretrained_identity()}
+    def record(self, stored: Record | None = None) -> Record:
+        """The run's description, as its `run.json` holds it. It continues `stored`, if given."""
+        strategies = self._strategies(stored)
+        training = [strategy for strategy in strategies if strategy.trains]
+        environments = list(stored["environments"]) if stored else []
+        if self.hardware.describe() not in environments:
+            environments.append(self.hardware.describe())
         record = {
             "format": FORMAT_VERSION,
+            "first_format": continuation.first_format(stored) if stored else FORMAT_VERSION,
             "method": self.name,
+            "family": method_title(training, joint=bool(self.scenario.merged)),
             "seed": self.seed,
-            "settings": {
-                "scenario": self.scenario.describe(),
-                "joint": bool(self.scenario.merged),
-                "model": model,
-                "train": self.recipe.identity(),
-                "strategies": [strategy.to_dict() for strategy in self._given],
-            },
+            "settings": run_settings(self.model, self.scenario, strategies, self.recipe),
+            "defaults": default_settings(self.model, strategies),
             "changed": [text for strategy in self._given for text in strategy.changed_settings()],
             "config": self.config,
-            "environments": [self.hardware.describe()],
+            "environments": environments,
             "left_out": self.scenario.left_out,
             "class_distribution": self.scenario.class_distribution(),
         }
-        return json.loads(json.dumps(record))  # As it will be read back.
+        return as_read_back(record)
 
-    def _resume(self) -> dict[str, Any] | None:
-        """Restore the finished tasks, and return the state of a task that was under way."""
-        checkpoint = self._folder.load_checkpoint()
-        if checkpoint is None:
-            return None
-        self._stages = checkpoint["stages"]
-        log.info(
-            "%s: %d of %d tasks are done", self.out, len(self._stages), len(self.scenario.tasks)
+    def _fit(self, folder: RunFolder, stored: Record | None, checkpoint: Checkpoint) -> Results:
+        record = self.record(stored)
+        self.strategies = self._strategies(stored)
+        if stored:
+            self._restore(folder, stored, record, checkpoint)
+            if self._is_complete(folder, stored):
+                return Results(self._renamed(folder, stored, record), checkpoint.stages, self.out)
+            self._update_scores(folder, stored, record, checkpoint)
+        folder.save_record(record)
+        folder.save_frames(self.scenario.frame_record())
+
+        experiment = Experiment(
+            self.scenario, self.strategies, self.recipe, self.hardware, self.seed
         )
-        if self._stages:
-            load_weights(self.network, self._folder.files.weights(len(self._stages) - 1))
-            self.network.to(self.hardware.device)
-        for strategy, state in zip(self.strategies, checkpoint["states"] or (), strict=False):
-            strategy.state.update(state)
-        return checkpoint["training"]
+        listeners = Listeners(self.callbacks if distributed.rank() == 0 else [])
+        sequence = TaskSequence(experiment, self.network, checkpoint, record, folder, listeners)
+        sequence.learn()
+        return Results(record, sequence.checkpoint.stages, self.out)
 
-    def _learn(self, index: int, training: dict[str, Any] | None) -> None:
-        self._monitor.earlier_steps = sum(stage["steps"] for stage in self._stages)
-        # A resume calls begin_task again, and must show it the state that it saw the first time.
-        self._states_at_start = self._states()
-        for strategy in self.strategies:
-            strategy.state.update(
-                {k: v.to(self.hardware.device) for k, v in strategy.state.items()}
+    def _task_recipes(self) -> list[Recipe]:
+        return checks.task_recipes(self.recipe, [task.recipe for task in self.scenario.tasks])
+
+    def _announce(self) -> None:
+        message = f"{self.name}, seed {self.seed}, on {self.hardware}"
+        if log.isEnabledFor(logging.INFO):
+            log.info(message)
+        elif distributed.rank() == 0:  # A notebook shows no log, and must learn this too.
+            print(message, file=sys.stderr)
+
+    def _strategies(self, stored: Record | None) -> list[Strategy]:
+        return combine(continuation.as_begun(self._given, stored), self.recipe)
+
+    def _new_network(self) -> Segmenter:
+        torch.manual_seed(derive_seed(self.seed))
+        return Segmenter(self.model, self.heads)
+
+    def _restore(
+        self, folder: RunFolder, stored: Record, record: Record, checkpoint: Checkpoint
+    ) -> None:
+        """Take up the network and the strategies where the finished tasks left them."""
+        if differences := continuation.differences(stored, record, checkpoint.tasks_begun):
+            raise CissegError(
+                f"{self.out} holds a run with other settings (stored → now):\n{differences}\n"
+                "Restore them to resume that run, or use another --out."
             )
-        started = time.monotonic()
-        setup = TaskSetup(
-            self.network,
-            self.scenario,
-            index,
-            self.strategies,
-            self.recipe,
-            self.hardware,
-            self.seed,
-        )
-        seconds = time.monotonic() - started
-        progress = self._train(setup, training)
-        stored_bytes = self._stored_bytes(setup)
+        if len(self.scenario.sequence) > len(stored["settings"]["scenario"]["tasks"]):
+            continuation.refuse_to_append(stored, checkpoint, self.strategies, self.out)
+        done = len(checkpoint.stages)
+        log.info("%s: %d of %d tasks are done", self.out, done, len(self.scenario.tasks))
+        if done:
+            self._finished_network(folder, record, done - 1, self.network).to(self.hardware.device)
+        if checkpoint.states is not None:
+            restore_states(self.strategies, checkpoint.states, self.hardware.device)
 
-        started = time.monotonic()
-        for strategy in self.strategies:
-            strategy.end_task(setup.context())
-        self.network.offsets = setup.requests.offsets
-        seconds += progress.seconds + time.monotonic() - started
-        self._stages.append(
-            {
-                "name": setup.task.name,
-                "steps": progress.step,
-                "kept_step": progress.best_step or progress.step,
-                "seconds": seconds,
-                "stored_bytes": stored_bytes,
-                "parameters": sum(weight.numel() for weight in self.network.parameters()),
-                **self._score(index),
-            }
-        )
-        # In this order, a crash between any two writes loses nothing.
-        self._folder.save_weights(index, self.network)
-        self._folder.save_checkpoint(
-            {"stages": self._stages, "states": self._states(), "training": None}
-        )
-        self._folder.save_results(self._stages, finished=False)
+    def _finished_network(
+        self, folder: RunFolder, record: Record, index: int, network: Segmenter | None = None
+    ) -> Segmenter:
+        network = network or self._new_network()
+        load_weights(network, folder.files, index)
+        network.scale = trained_scale(record["settings"], index)
+        return network
 
-    def _train(self, setup: TaskSetup, training: dict[str, Any] | None) -> Progress:
-        # A task that was resumed under another key is not what either key stands for.
-        key = first_task_key(setup)
-        if training:
-            key = key if training["first_task_key"] == key else None
-            for strategy, state in zip(self.strategies, training["states"], strict=True):
-                for name, value in state.items():
-                    strategy.state.setdefault(name, value.to(self.hardware.device)).copy_(value)
+    def _is_complete(self, folder: RunFolder, stored: Record) -> bool:
+        same_length = len(self.scenario.sequence) == len(stored["settings"]["scenario"]["tasks"])
+        # Read once, since the first process may rewrite the file while another is still here.
+        return same_length and distributed.on_first(lambda: folder.load_results()["finished"])
 
-        def save(loop_state: dict[str, Any]) -> None:
-            under_way = loop_state | {"states": self._states(), "first_task_key": key}
-            self._folder.save_checkpoint(
-                {"stages": self._stages, "states": self._states_at_start, "training": under_way}
-            )
+    def _renamed(self, folder: RunFolder, stored: Record, record: Record) -> Record:
+        """A finished run's record stays as it is, but for its name."""
+        if stored["method"] == self.name:
+            return stored
+        config = stored["config"] and stored["config"] | {"name": (self.config or {}).get("name")}
+        renamed = stored | {"method": self.name, "family": record["family"], "config": config}
+        folder.save_record(renamed)
+        return renamed
 
-        loop = TaskLoop(setup, self._monitor, save)
-        if key is None:
-            return loop.run(training)
-        cache = FirstTaskCache(key)
-        with cache.turn():
-            if (progress := cache.restore(setup)) is None:
-                progress = loop.run(training)
-                cache.keep(setup, progress)
-        return progress
-
-    def _states(self) -> list[dict[str, torch.Tensor]]:
-        for strategy in self.strategies:
-            for name, value in strategy.state.items():
-                if not isinstance(value, torch.Tensor):
-                    raise CissegError(f"{strategy.title}.state['{name}'] must be a tensor.")
-        return [
-            {name: value.detach().to("cpu", copy=True) for name, value in strategy.state.items()}
-            for strategy in self.strategies
-        ]
-
-    def _stored_bytes(self, setup: TaskSetup) -> int:
-        """What the method kept from earlier tasks for this one; a teacher counts in fp32."""
-        teacher = 4 * sum(w.numel() for w in setup.teacher.parameters()) if setup.teacher else 0
-        states = sum(value.nbytes for s in self.strategies for value in s.state.values())
-        return teacher + states + setup.stored.nbytes
-
-    def _score(self, index: int) -> dict[str, Any]:
-        predictor = Predictor(self.network, self.hardware)
-        for number, images in enumerate(self.scenario.val.values() if self._folder.writes else ()):
-            samples = sample_pictures(predictor, images, self.scenario.classes)
-            self._folder.save_samples(index, number, samples)
-        return {
-            "learned": predictor.learned,
-            "val": score(predictor, self.scenario, self.scenario.val),
-            "holdout": score(predictor, self.scenario, self.scenario.holdout),
-        }
-
-
-def _flatten(strategies: Any) -> list[Strategy]:
-    if isinstance(strategies, Strategy):
-        return [strategies]
-    if not isinstance(strategies, list | tuple):
-        raise CissegError(f"Expected strategies such as [CIL()], and got {strategies!r}.")
-    return [strategy for part in strategies for strategy in _flatten(part)]
+    def _update_scores(
+        self, folder: RunFolder, stored: Record, record: Record, checkpoint: Checkpoint
+    ) -> None:
+        """So that all of a run's stages are scored on the same images, and in the same way."""
+        before, now = stored["settings"], record["settings"]
+        is_same = all(before.get(key) == now.get(key) for key in ("scenario", "rescaled"))
+        if is_same or not checkpoint.stages:
+            return
+        scorer = Scorer(self.scenario, self.hardware, folder)
+        for index, stage in enumerate(checkpoint.stages):
+            scorer.update(index, stage, partial(self._finished_network, folder, record, index))
+        folder.save_stages(checkpoint)

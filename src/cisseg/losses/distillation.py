@@ -10,21 +10,21 @@ from cisseg.losses.supervised import Mean, cross_entropy, masked_mean
 
 def entropy(log_probs: Tensor) -> Tensor:
     """Per pixel, in nats."""
-    return _surprise(log_probs.exp(), log_probs)
+    return _soft_cross_entropy(log_probs.exp(), log_probs)
 
 
 def distillation(log_probs: Tensor, teacher_log_probs: Tensor) -> Tensor:
     """Per pixel, −Σ_old q ln p. p is not renormalised, which is what separates old from new."""
-    return _surprise(teacher_log_probs.exp(), log_probs)
+    return _soft_cross_entropy(teacher_log_probs.exp(), log_probs)
 
 
 def cil_distillation(
     log_probs: Tensor, teacher_log_probs: Tensor, labels: Tensor, mean: Mean = masked_mean
 ) -> Tensor:
     """The mean over unlabelled pixels of −(1 + H₂(q)) Σ_old q ln p."""
-    taught = teacher_log_probs.exp()
-    weight = 1 + _surprise(taught, teacher_log_probs) / math.log(2)
-    return mean(weight * _surprise(taught, log_probs), labels == VOID)
+    teacher_probs = teacher_log_probs.exp()
+    weight = 1 + _soft_cross_entropy(teacher_probs, teacher_log_probs) / math.log(2)
+    return mean(weight * _soft_cross_entropy(teacher_probs, log_probs), labels == VOID)
 
 
 def cil_loss(logits: Tensor, teacher_logits: Tensor, labels: Tensor) -> Tensor:
@@ -34,6 +34,6 @@ def cil_loss(logits: Tensor, teacher_logits: Tensor, labels: Tensor) -> Tensor:
     return cross_entropy(log_probs, labels) + cil_distillation(log_probs, teacher_log_probs, labels)
 
 
-def _surprise(q: Tensor, log_p: Tensor) -> Tensor:
+def _soft_cross_entropy(q: Tensor, log_p: Tensor) -> Tensor:
     """−Σ q ln p, over the outputs that q has."""
     return -(q * log_p[:, : q.shape[1]]).sum(1)

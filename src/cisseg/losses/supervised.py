@@ -13,8 +13,8 @@ Mean = Callable[[Tensor, Tensor], Tensor]
 
 def masked_mean(values: Tensor, weights: Tensor) -> Tensor:
     """The weighted mean; 0, with finite gradients, if nothing is selected."""
-    total = weights.sum()
-    return (values * weights).sum() / (total + (total == 0))
+    weight_sum = weights.sum()
+    return (values * weights).sum() / (weight_sum + (weight_sum == 0))
 
 
 def pixel_cross_entropy(log_probs: Tensor, labels: Tensor) -> Tensor:

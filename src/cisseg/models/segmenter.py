@@ -2,52 +2,97 @@
 
 import copy
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cisseg.models.model import Heads, Model
+from cisseg.models.adapters import Adapters
+from cisseg.models.growth import inherit_weights
+from cisseg.models.model import RGB, Heads, Model
+from cisseg.models.scale import TrainedScale, resize_images
 
 BACKGROUND = -1
-"""Stands in `Segmenter.classes` for an output that is trained but never predicted."""
+"""Stands in `Segmenter.classes` for a method's own background: trained, but never predicted."""
 
-_IMAGENET_MEAN = (0.485, 0.456, 0.406)
-_IMAGENET_STD = (0.229, 0.224, 0.225)
+Encoded = Tensor | Sequence[Tensor]
+Normalization = tuple[RGB, RGB]
+
+_CONVOLUTIONS = (nn.Conv2d, nn.ConvTranspose2d)
 
 
-def normalize(pixels: Tensor) -> Tensor:
-    """Batch × height × width × RGB in 0–255, to the network's input (channels-last)."""
+def normalize(pixels: Tensor, statistics: Normalization | None = None) -> Tensor:
+    """Batch × height × width × RGB in 0–255, to a network's input (channels-last).
+
+    `statistics` is a network's `normalization`. Default: ImageNet's.
+    """
+    channels = [pixels[..., channel] for channel in range(3)]
+    return normalize_channels(channels, statistics or Model().normalization())
+
+
+def normalize_channels(channels: Sequence[Tensor], statistics: Normalization) -> Tensor:
+    """The same for red, green and blue given apart."""
     # Scalars, because copying a constant tensor from the host would break a CUDA graph.
-    channels = [
-        (pixels[..., index].float() - 255 * mean) / (255 * std)
-        for index, (mean, std) in enumerate(zip(_IMAGENET_MEAN, _IMAGENET_STD, strict=True))
+    normalized = [
+        (channel.float() - 255 * mean) / (255 * std)
+        for channel, mean, std in zip(channels, *statistics, strict=True)
     ]
-    return torch.stack(channels, -1).permute(0, 3, 1, 2)
+    return torch.stack(normalized, -1).permute(0, 3, 1, 2)
 
 
-def leading_corner(shape: Sequence[int]) -> tuple[slice, ...]:
-    """Where a tensor of `shape` lies inside its grown successor."""
-    return tuple(slice(size) for size in shape)
+def feature_maps(encoded: Encoded) -> list[Tensor]:
+    """An encoder's or a decoder's output as a list."""
+    return [encoded] if isinstance(encoded, Tensor) else list(encoded)
+
+
+class Decoded(NamedTuple):
+    """What the decoders make of an encoder's output."""
+
+    logits: Tensor
+    """At the images' size."""
+    maps: list[Tensor]
+    """The last decoder's own maps, if it shows them; then the logits before they were enlarged."""
 
 
 class Segmenter(nn.Module):
-    """Outputs come in the order in which their classes were added; `classes` names them."""
+    """The network that cisseg trains: one encoder, decoders that grow, and strategies' adapters.
+
+    Outputs come in the order in which their classes were added; `classes` names them.
+
+    Args:
+        model: Makes the encoder and the decoders.
+        heads: Whether new classes widen the one decoder, or get a decoder of their own.
+    """
 
     def __init__(self, model: Model, heads: Heads = "shared") -> None:
         super().__init__()
         self.model, self.heads, self.stride = model, heads, model.stride
+        self.normalization = model.normalization()
         self.encoder = model.encoder()
         self.decoders = nn.ModuleList()
+        self.adapters = Adapters()
         self.groups: list[list[int]] = []
         """The classes of each decoder."""
+        self.scale: TrainedScale | None = None
+        """The scale of the latest task's training."""
+        self.always_frozen: set[str] = set()
+        """The parameters that came without `requires_grad`, and that no task trains unasked."""
+        self._note_frozen("encoder")
         self.offsets: Tensor | None
         """Added to the logits of a finished task, if a strategy calibrated them."""
         self.register_buffer("offsets", None, persistent=False)
 
     @property
     def classes(self) -> list[int]:
+        """Each output's index among the scenario's classes."""
         return [index for group in self.groups for index in group]
+
+    @property
+    def classifier(self) -> nn.Conv2d | nn.ConvTranspose2d:
+        """The last decoder's last convolution."""
+        layers = self.decoders[-1].modules()
+        return [layer for layer in layers if isinstance(layer, _CONVOLUTIONS)][-1]
 
     def add_classes(self, classes: Sequence[int]) -> None:
         """Add outputs for those of `classes` that have none, keeping the present ones' weights."""
@@ -57,42 +102,103 @@ class Segmenter(nn.Module):
         if self.heads == "per_task" or not self.groups:
             self.decoders.append(self.model.decoder(len(new)))
             self.groups.append(new)
-            return
-        grown = self.model.decoder(len(self.groups[0]) + len(new))
-        weights = grown.state_dict()
-        for name, old in self.decoders[0].state_dict().items():
-            weights[name][leading_corner(old.shape)] = old.cpu()
-        self.decoders[0] = grown
-        self.groups[0] = self.groups[0] + new
+        else:
+            grown = self.model.decoder(len(self.groups[0]) + len(new))
+            inherit_weights(grown, self.decoders[0].state_dict())
+            self.decoders[0] = grown
+            self.groups[0] = self.groups[0] + new
+            self.adapters.connect(self)
+        self._note_frozen(f"decoders.{len(self.decoders) - 1}")
+
+    def add_adapter(self, name: str, adapter: nn.Module, layer: str) -> None:
+        """Pass the output of the module at the path `layer` through `adapter`."""
+        self.adapters[name], self.adapters.layers[name] = adapter, layer
+        self.adapters.connect(self)
+        self._note_frozen(f"adapters.{name}")
+
+    def _note_frozen(self, path: str) -> None:
+        for name, weight in self.get_submodule(path).named_parameters(path):
+            if weight.requires_grad:
+                self.always_frozen.discard(name)
+            else:
+                self.always_frozen.add(name)
+
+    def thaw(self) -> None:
+        """Undo what an earlier task froze."""
+        for name, weight in self.named_parameters():
+            weight.requires_grad_(name not in self.always_frozen)
+
+    def encode(self, images: Tensor) -> Encoded:
+        """The encoder's output for normalised images, which are padded to its stride."""
+        height, width = images.shape[-2:]
+        if height % self.stride or width % self.stride:
+            images = F.pad(images, (0, -width % self.stride, 0, -height % self.stride))
+        return self.encoder(images)
+
+    def decode(
+        self, encoded: Encoded, size: Sequence[int], decoders: Sequence[int] | None = None
+    ) -> Decoded:
+        """Run the given decoders (default: all, with the offsets) for images of that `size`."""
+        chosen = range(len(self.decoders)) if decoders is None else decoders
+        outputs = [self._decoder_maps(index, encoded) for index in chosen]
+        coarse = outputs[0][-1] if len(outputs) == 1 else torch.cat([o[-1] for o in outputs], 1)
+
+        height, width = size
+        padded = (height + -height % self.stride, width + -width % self.stride)
+        logits = coarse
+        if logits.shape[-2:] != padded:
+            logits = F.interpolate(logits, padded, mode="bilinear")
+        if padded != (height, width):
+            logits = logits[..., :height, :width]
+        if self.offsets is not None and decoders is None:
+            logits = logits + self.offsets.to(logits.dtype)[:, None, None]
+        return Decoded(logits, [*outputs[-1][:-1], coarse])
+
+    def _decoder_maps(self, index: int, encoded: Encoded) -> list[Tensor]:
+        decoder = self.decoders[index]
+        is_adapted = f"decoders.{index}" in self.adapters.layers.values()
+        if type(decoder) is not nn.Sequential or is_adapted:
+            return feature_maps(decoder(encoded))
+        # A plain sequence cannot return its classifier's input, but can be run in two parts.
+        *body, last = decoder
+        for layer in body:
+            encoded = layer(encoded)
+        shown = [encoded] if isinstance(last, _CONVOLUTIONS) and isinstance(encoded, Tensor) else []
+        return [*shown, *feature_maps(last(encoded))]
 
     def forward(
         self, images: Tensor, decoders: Sequence[int] | None = None
     ) -> tuple[Tensor, list[Tensor]]:
-        """Logits at the images' size from the given decoders (default: all), and the features."""
-        height, width = images.shape[-2:]
-        if height % self.stride or width % self.stride:
-            images = F.pad(images, (0, -width % self.stride, 0, -height % self.stride))
-        features = self.encoder(images)
-        chosen = range(len(self.decoders)) if decoders is None else decoders
-        parts = [self.decoders[index](features) for index in chosen]
-        parts = [part if isinstance(part, Tensor) else part[-1] for part in parts]
-        logits = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
-        if logits.shape[-2:] != images.shape[-2:]:
-            logits = F.interpolate(logits, images.shape[-2:], mode="bilinear")
-        if logits.shape[-2:] != (height, width):
-            logits = logits[..., :height, :width]
-        if self.offsets is not None and decoders is None:
-            logits = logits + self.offsets.to(logits.dtype)[:, None, None]
-        return logits, [features] if isinstance(features, Tensor) else list(features)
+        """The logits for normalised images, at their size, and the encoder's feature maps."""
+        encoded = self.encode(images)
+        return self.decode(encoded, images.shape[-2:], decoders).logits, feature_maps(encoded)
+
+    def as_trained(self, pixels: Tensor) -> Tensor:
+        """Whole images, batch × height × width × RGB in 0–255, normalised and at `scale`."""
+        images = normalize(pixels, self.normalization)
+        return resize_images(images, self.size_for(*images.shape[-2:]))
+
+    def size_for(self, height: int, width: int) -> tuple[int, int]:
+        """The size at which the network sees a whole image."""
+        return (height, width) if self.scale is None else self.scale.size_for(height, width)
+
+    def segment(self, pixels: Tensor) -> Tensor:
+        """The logits for whole images, batch × height × width × RGB in 0–255, at their own size."""
+        logits = self(self.as_trained(pixels))[0]
+        if logits.shape[-2:] == pixels.shape[1:3]:
+            return logits
+        return F.interpolate(logits, pixels.shape[1:3], mode="bilinear")
 
     def frozen_copy(self) -> "Segmenter":
         """The same function in eval mode, without gradients, and faster where layers can fold."""
         frozen = copy.deepcopy(self).eval()
-        for module in list(frozen.modules()):
-            if fold := getattr(module, "fold_norms", None):
-                fold()
+        for path, module in list(frozen.named_modules()):
+            # Folding would change what an adapter gets from its layer.
+            if hasattr(module, "fold_norms") and not frozen.adapters.within(path):
+                module.fold_norms()
         frozen.zero_grad()
         return frozen.requires_grad_(False).channels_last()
 
     def channels_last(self) -> "Segmenter":
+        """Put the weights in the memory order in which convolutions are fastest."""
         return self.to(memory_format=torch.channels_last)

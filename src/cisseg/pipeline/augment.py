@@ -3,40 +3,48 @@
 import torch
 from torch import Tensor
 
-from cisseg.models import normalize
+from cisseg.models.segmenter import Normalization, normalize_channels
 
 GEOMETRY_COLUMNS = 6
 """A window's first pixel, its row stride, height and width, whether to flip, and its label set."""
 
 
-def unpack(words: Tensor) -> Tensor:
-    """Adds a last axis of red, green, blue and label."""
-    return words.unsqueeze(-1).view(torch.uint8)
-
-
 def augment(
-    pixels: Tensor, geometry: Tensor, label_tables: Tensor, crop: tuple[int, int]
+    pixels: Tensor,
+    geometry: Tensor,
+    label_tables: Tensor,
+    crop: tuple[int, int],
+    normalization: Normalization,
 ) -> tuple[Tensor, Tensor]:
-    """Normalised images (bilinear) and their labels (nearest, then through the row's table)."""
+    """Normalised images (bilinear) and their labels (nearest, then through the sample's table)."""
     start, stride, height, width, flip, label_set = geometry[:, :GEOMETRY_COLUMNS, None].unbind(1)
     ys = torch.arange(crop[0], device=pixels.device)
     xs = torch.arange(crop[1], device=pixels.device)
+    xs = torch.where(flip == 1, crop[1] - 1 - xs, xs)
     above, below, down, nearest_y = _neighbours(ys, height, crop[0])
-    left, right, across, nearest_x = _neighbours(
-        torch.where(flip == 1, crop[1] - 1 - xs, xs), width, crop[1]
-    )
+    left, right, across, nearest_x = _neighbours(xs, width, crop[1])
 
     def gather(y: Tensor, x: Tensor) -> Tensor:
-        return unpack(pixels.take((start + y * stride)[:, :, None] + x[:, None]))
+        return pixels.take((start + y * stride)[:, :, None] + x[:, None])
 
-    across = across[:, None, :, None].repeat(1, 1, 1, 4)  # A CPU does not vectorise a broadcast.
+    corners = [gather(y, x) for y in (above, below) for x in (left, right)]
 
-    def blend_row(y: Tensor) -> Tensor:
-        return gather(y, left).float().lerp_(gather(y, right).float(), across)
+    def blend(channel: int) -> Tensor:
+        top_left, top_right, bottom_left, bottom_right = (
+            _byte(words, channel).float() for words in corners
+        )
+        top = top_left.lerp_(top_right, across[:, None])
+        bottom = bottom_left.lerp_(bottom_right, across[:, None])
+        return top.lerp_(bottom, down[:, :, None])
 
-    colors = blend_row(above).lerp_(blend_row(below), down[:, :, None, None])
-    stored = gather(nearest_y, nearest_x)[..., 3]
-    return normalize(colors), label_tables.take(256 * label_set[:, :, None] + stored)
+    images = normalize_channels([blend(channel) for channel in range(3)], normalization)
+    classes = _byte(gather(nearest_y, nearest_x), 3)
+    return images, label_tables.take(256 * label_set[:, :, None] + classes)
+
+
+def _byte(words: Tensor, position: int) -> Tensor:
+    """Red, green, blue or the label. By shifts, as torch 2.11 cannot compile a view as bytes."""
+    return (words >> 8 * position) & 255
 
 
 def _neighbours(target: Tensor, window: Tensor, crop: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -1,7 +1,7 @@
 """Brings each step's pixels to the device, into tensors whose addresses never change."""
 
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import numpy as np
 import torch
@@ -10,45 +10,57 @@ from torch import Tensor
 
 from cisseg.data.index import in_parallel
 from cisseg.pipeline.augment import GEOMETRY_COLUMNS
-from cisseg.pipeline.sampling import NOISE_COLUMNS, Draw, Sampler
+from cisseg.pipeline.sampling import NOISE_COLUMNS, Draw, Integers, Sampler
+from cisseg.pipeline.upload import Uploader
 
 _STEPS_AHEAD = 6
 
 
 class Feed:
-    """After `load(step)`, each row of `geometry` says where its window lies in `pixels`."""
+    """After `load(step)`, each row of `geometry` says where a sample's window lies in `pixels`.
+
+    Args:
+        sampler: Draws the windows.
+        table_of_image: The label table of each of the sampler's images.
+        samples: The part of each batch that this process needs.
+        device: Where the batch is made.
+    """
 
     pixels: Tensor
 
     def __init__(
-        self, sampler: Sampler, label_sets: NDArray[np.int64], rows: slice, device: torch.device
+        self, sampler: Sampler, table_of_image: Integers, samples: slice, device: torch.device
     ) -> None:
-        self.sampler, self.label_sets, self.rows, self.device = sampler, label_sets, rows, device
-        self.row_count = len(range(sampler.recipe.batch_size)[rows])
-        shape = (self.row_count, GEOMETRY_COLUMNS + NOISE_COLUMNS)
+        self.sampler, self.samples, self.device = sampler, samples, device
+        self._table_of_image = table_of_image
+        shape = (len(range(sampler.recipe.batch_size)[samples]), GEOMETRY_COLUMNS + NOISE_COLUMNS)
         self.geometry = torch.zeros(shape, dtype=torch.int64, device=device)
 
     def load(self, step: int) -> None:
         raise NotImplementedError
 
-    def close(self) -> None:
-        pass
+    def settle(self) -> None:
+        """Wait until no other thread is using the device."""
 
-    def _describe(self, draw: Draw, start: NDArray[np.int64], stride: NDArray[np.int64]) -> None:
-        columns = [start, stride, draw.height, draw.width, draw.flip, self.label_sets[draw.image]]
-        table = torch.from_numpy(np.column_stack([*columns, draw.noise]))
+    def close(self) -> None:
+        """End the threads, if there are any."""
+
+    def _describe(self, draw: Draw, start: Integers, stride: Integers) -> None:
+        tables = self._table_of_image[draw.image]
+        columns = [start, stride, draw.height, draw.width, draw.flip, tables, draw.noise]
+        geometry = torch.from_numpy(np.column_stack(columns))
         # From pinned memory the copy does not wait for the steps that the GPU still has queued.
-        table = table.pin_memory() if self.device.type == "cuda" else table
-        self.geometry.copy_(table, non_blocking=True)
+        geometry = geometry.pin_memory() if self.device.type == "cuda" else geometry
+        self.geometry.copy_(geometry, non_blocking=True)
 
 
 class ResidentFeed(Feed):
-    """All of the task's images live on the device; a step uploads a few numbers a row."""
+    """All of the task's images live on the device; a step uploads a few numbers a sample."""
 
     def __init__(
-        self, sampler: Sampler, label_sets: NDArray[np.int64], rows: slice, device: torch.device
+        self, sampler: Sampler, table_of_image: Integers, samples: slice, device: torch.device
     ) -> None:
-        super().__init__(sampler, label_sets, rows, device)
+        super().__init__(sampler, table_of_image, samples, device)
         images = sampler.images
         self._starts = np.concatenate([[0], images.sizes.prod(1).cumsum()])
         self.pixels = torch.empty(int(self._starts[-1]), dtype=torch.int32, device=device)
@@ -57,7 +69,7 @@ class ResidentFeed(Feed):
             self.pixels[start : start + len(words)] = torch.from_numpy(words)
 
     def load(self, step: int) -> None:
-        draw = self.sampler.draw(step).rows(self.rows)
+        draw = self.sampler.draw(step).take(self.samples)
         stride = self.sampler.images.sizes[draw.image, 1]
         self._describe(draw, self._starts[draw.image] + draw.top * stride + draw.left, stride)
 
@@ -66,56 +78,44 @@ class StreamedFeed(Feed):
     """Threads cut the coming steps' windows out of the cache and upload them beside training."""
 
     def __init__(
-        self, sampler: Sampler, label_sets: NDArray[np.int64], rows: slice, device: torch.device
+        self, sampler: Sampler, table_of_image: Integers, samples: slice, device: torch.device
     ) -> None:
-        super().__init__(sampler, label_sets, rows, device)
-        words = self.row_count * sampler.largest_window()
+        super().__init__(sampler, table_of_image, samples, device)
+        words = len(self.geometry) * sampler.largest_window()
         self.pixels = torch.zeros(words, dtype=torch.int32, device=device)
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._pool = ThreadPoolExecutor(1 if self._stream is None else _STEPS_AHEAD)
-        self._coming: dict[int, Future[tuple[Draw, NDArray[np.int64], Tensor]]] = {}
-        self._in_use: deque[tuple[torch.cuda.Event, Tensor]] = deque()
+        self._uploader = Uploader(device)
+        self._pool = ThreadPoolExecutor(_STEPS_AHEAD if device.type == "cuda" else 1)
+        self._coming: dict[int, Future[tuple[Draw, Integers, Tensor]]] = {}
+        self._queued_steps: deque[torch.cuda.Event] = deque()
 
     def load(self, step: int) -> None:
         for ahead in range(step, step + _STEPS_AHEAD):
             if ahead not in self._coming:
                 self._coming[ahead] = self._pool.submit(self._cut, ahead)
         draw, starts, words = self._coming.pop(step).result()
-        self.pixels[: len(words)] = words
+        self.pixels[: len(words)] = self._uploader.receive(words)
         self._describe(draw, starts, draw.width)
-        if self._stream is not None:
-            # `words` belongs to the upload stream, and must outlive the copy that was just queued.
-            self._in_use.append((torch.cuda.current_stream().record_event(), words))
-            if len(self._in_use) > 2:
-                self._in_use[0][0].synchronize()
-                self._in_use.popleft()
+        if self.device.type == "cuda":
+            # Each step that the host runs ahead of the GPU holds one more batch of pixels there.
+            self._queued_steps.append(torch.cuda.current_stream().record_event())
+            if len(self._queued_steps) > 2:
+                self._queued_steps.popleft().synchronize()
+
+    def settle(self) -> None:
+        wait(self._coming.values())
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+        self._coming.clear()
 
-    def _cut(self, step: int) -> tuple[Draw, NDArray[np.int64], Tensor]:
-        draw = self.sampler.draw(step).rows(self.rows)
+    def _cut(self, step: int) -> tuple[Draw, Integers, Tensor]:
+        draw = self.sampler.draw(step).take(self.samples)
         areas = draw.height * draw.width
         starts = areas.cumsum() - areas
-        if self._stream is not None:
-            torch.cuda.set_device(self.device)  # Each thread starts on GPU 0.
-        words = torch.empty(
-            int(areas.sum()), dtype=torch.int32, pin_memory=self._stream is not None
-        )
-        for start, image, top, left, height, width in zip(starts, *draw[:5], strict=True):
-            window = self.sampler.images.packed(image)[top : top + height, left : left + width]
-            words.numpy()[start : start + height * width].reshape(height, width)[:] = window
-        if self._stream is not None:
-            with torch.cuda.stream(self._stream):
-                words = words.to(self.device, non_blocking=True)
-            self._stream.synchronize()
-        return draw, starts, words
 
+        def fill(words: NDArray[np.int32]) -> None:
+            for start, image, top, left, height, width in zip(starts, *draw[:5], strict=True):
+                window = self.sampler.images.packed(image)[top : top + height, left : left + width]
+                words[start : start + height * width].reshape(height, width)[:] = window
 
-def fits_on_device(sampler: Sampler, device: torch.device) -> bool:
-    """Whether the images leave the step enough of the GPU. On a CPU, the cache is the memory."""
-    if device.type != "cuda":
-        return False
-    torch.cuda.empty_cache()
-    free, _ = torch.cuda.mem_get_info(device)
-    return sampler.images.nbytes < 0.4 * free
+        return draw, starts, self._uploader.send(int(areas.sum()), fill)

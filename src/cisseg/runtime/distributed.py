@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import Tensor
 
 from cisseg.errors import CissegError
 from cisseg.losses import masked_mean
@@ -19,11 +19,18 @@ Result = TypeVar("Result")
 
 
 def count() -> int:
+    """How many processes train this run."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
 def rank() -> int:
+    """This process's number, from 0."""
     return dist.get_rank() if count() > 1 else 0
+
+
+def own_share(items: list[Result]) -> list[Result]:
+    """This process's part of some work."""
+    return items[rank() :: count()]
 
 
 @contextmanager
@@ -88,50 +95,11 @@ def _nonzero(number: Tensor) -> Tensor:
 
 
 def check_batch_size(batch_size: int) -> None:
+    """Refuse a batch that the processes cannot share evenly."""
     if batch_size % count():
         below = batch_size // count() * count()
         sizes = " or ".join(str(size) for size in (below, below + count()) if size)
         raise CissegError(
-            f"train.batch_size={batch_size} counts all processes' rows and does not divide among "
-            f"{count()} processes. Use {sizes}, or a number of processes that divides it."
+            f"train.batch_size={batch_size} counts all processes' samples and does not divide "
+            f"among {count()} processes. Use {sizes}, or a number of processes that divides it."
         )
-
-
-def synchronize_norms(model: nn.Module, device: torch.device) -> None:
-    """Make BatchNorm use the statistics of the whole batch."""
-    if device.type == "cuda":
-        nn.SyncBatchNorm.convert_sync_batchnorm(model)
-        return
-    for module in model.modules():
-        if type(module) is nn.BatchNorm2d:
-            module.__class__ = _CPUSyncBatchNorm
-
-
-class _Total(torch.autograd.Function):
-    @staticmethod
-    def forward(_: Any, tensor: Tensor) -> Tensor:
-        return all_reduce(tensor)
-
-    @staticmethod
-    def backward(_: Any, gradient: Tensor) -> Tensor:
-        return all_reduce(gradient)
-
-
-class _CPUSyncBatchNorm(nn.BatchNorm2d):
-    """torch's SyncBatchNorm refuses CPU tensors."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not self.training or self.running_mean is None or self.running_var is None:
-            return super().forward(input)
-        x = input.float()
-        values = x[:, 0].numel() * count()
-        mean = _Total.apply(x.sum((0, 2, 3), keepdim=True)) / values
-        variance = _Total.apply((x - mean).square().sum((0, 2, 3), keepdim=True)) / values
-        with torch.no_grad():
-            momentum = self.momentum or 0.1
-            self.running_mean.lerp_(mean.flatten(), momentum)
-            self.running_var.lerp_(variance.flatten() * values / (values - 1), momentum)
-        x = (x - mean) * (variance + self.eps).rsqrt()
-        if self.affine:
-            x = x * self.weight[:, None, None] + self.bias[:, None, None]
-        return x.to(input.dtype)

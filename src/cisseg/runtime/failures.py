@@ -25,7 +25,7 @@ def remedies() -> Iterator[None]:
         if not is_memory and "can't allocate memory" not in str(error):  # The CPU's allocator.
             raise
         raise CissegError(
-            "Out of memory. On a GPU, train.data_on_device=false frees the images' share and "
-            "resumes the same run; so does spreading it over more GPUs with torchrun. Otherwise "
-            "lower train.batch_size, train.crop or scenario.height, in a new --out."
+            "Out of memory. Spreading the run over more GPUs with torchrun resumes it, as does "
+            "train.data_on_device=false where it already has several. Otherwise lower "
+            "train.batch_size, train.crop or scenario.height, in a new --out."
         ) from error

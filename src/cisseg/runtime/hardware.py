@@ -1,13 +1,10 @@
 """The device, and what it can do."""
 
-import ctypes
-import logging
 import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import torch
@@ -15,23 +12,24 @@ import torch
 from cisseg import __version__
 from cisseg.errors import CissegError
 from cisseg.runtime import distributed
-
-log = logging.getLogger(__name__)
+from cisseg.runtime.nvidia import why_unusable
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """A device, and the precision in which networks run on it."""
+
     device: torch.device
     bf16: bool
 
     @classmethod
     def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> "Hardware":
+        """From a config's `device` and `train.precision`."""
         chosen = _device(str(device))
         if chosen.type == "cuda":
             torch.cuda.set_device(chosen)
             has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
-            _keep_freed_memory()
             has_bf16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
         return cls(chosen, has_bf16 if precision == "auto" else precision == "bf16")
 
@@ -44,11 +42,30 @@ class Hardware:
         return torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False)
 
     def seed(self, seed: int) -> None:
-        """Seed this device alone, which is much quicker than `torch.manual_seed`."""
+        """Seed the CPU and this device alone, which is much quicker than `torch.manual_seed`."""
+        torch.default_generator.manual_seed(seed)
         if self.is_cuda:
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
-        else:
-            torch.default_generator.manual_seed(seed)
+
+    @contextmanager
+    def convolutions(self, tuned: bool = False) -> Iterator[None]:
+        """Keeps fp32 from meaning TF32, as it does in cuDNN by default.
+
+        With `tuned`, cuDNN times its algorithms. That is not for evaluation, which must repeat.
+        """
+        cudnn = torch.backends.cudnn
+        before = cudnn.benchmark, cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+        cudnn.benchmark, cudnn.allow_tf32 = tuned, False
+        try:
+            yield
+        finally:
+            cudnn.benchmark, cudnn.allow_tf32 = before
+
+    def __str__(self) -> str:
+        facts = self.describe()
+        threads = "" if self.is_cuda else f", {facts['threads']} threads"
+        processes = f", in {facts['processes']} processes" if facts["processes"] > 1 else ""
+        return f"{self.device} ({facts['device']}{threads}) in {facts['precision']}{processes}"
 
     def describe(self) -> dict[str, Any]:
         """Everything outside the settings that can change a result's last digits."""
@@ -65,48 +82,20 @@ class Hardware:
 
 
 def _device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cpu":
         return torch.device("cpu")
     kind, _, number = name.partition(":")
-    if kind != "cuda" or not (number.isdecimal() or name == "cuda"):
+    if name not in ("auto", "cuda") and not (kind == "cuda" and number.isdecimal()):
         raise CissegError(f"Unknown device '{name}'. Use auto, cpu, cuda or cuda:N.")
     index = int(number or os.environ.get("LOCAL_RANK", "0"))
+    # Otherwise `auto` would train on the CPU for weeks, beside an idle card.
+    if cause := why_unusable(index):
+        raise CissegError(cause)
+    if name == "auto" and not torch.cuda.is_available():
+        return torch.device("cpu")
     if index >= torch.cuda.device_count():
         raise CissegError(
             f"There is no cuda:{index}: torch sees {torch.cuda.device_count()} GPUs. "
             "Use device=cpu, or check the driver and CUDA_VISIBLE_DEVICES."
         )
     return torch.device("cuda", index)
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, which must then zero them in every step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4  # From malloc.h.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, -1)
-
-
-@contextmanager
-def tuned_convolutions() -> Iterator[None]:
-    """Lets cuDNN time its algorithms. Not for evaluation, whose scores must repeat."""
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.benchmark = before
-
-
-@cache
-def can_compile(device: torch.device) -> bool:
-    """Whether a C compiler, and on a GPU Triton, really work here."""
-    try:
-        torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=device))
-    except Exception as error:
-        log.warning("Training without torch.compile, which fails here: %.200s", error)
-        return False
-    return True

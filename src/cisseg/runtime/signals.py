@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and SIGTERM into a request that the loop honours between steps."""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into a request that the loop honours between steps."""
 
 import signal
 import threading
@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 # Slurm sends SIGUSR2, through submitit, shortly before a job's time is up.
-_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)
-]
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2")
+_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 
 
 @dataclass
@@ -29,7 +28,11 @@ def deferred_signals() -> Iterator[StopRequest]:
         if request.signal_number != getattr(signal, "SIGUSR2", None):  # It asks for a requeue.
             request.signal_number = number
 
-    previous = {number: signal.signal(number, remember) for number in _SIGNALS}
+    previous = {
+        number: signal.signal(number, remember)
+        for number in _SIGNALS
+        if not (number.name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN)  # nohup
+    }
     try:
         yield request
     finally:

@@ -4,6 +4,8 @@ from cisseg.strategies.calibration import Calibrate
 from cisseg.strategies.cil import CIL
 from cisseg.strategies.combinations import CILReplay
 from cisseg.strategies.context import TaskContext
+from cisseg.strategies.dkd import DKD
+from cisseg.strategies.ewf import EWF
 from cisseg.strategies.fine_tuning import FE, FT
 from cisseg.strategies.lwf import LwF
 from cisseg.strategies.mib import MiB
@@ -11,11 +13,14 @@ from cisseg.strategies.mosaic import Mosaic
 from cisseg.strategies.penalties import EWC, L2, MAS
 from cisseg.strategies.plop import PLOP
 from cisseg.strategies.replay import Replay
-from cisseg.strategies.strategy import Batch, Step, Strategy
+from cisseg.strategies.step import Batch, Features, Step
+from cisseg.strategies.strategy import Strategy
 
 __all__ = [
     "CIL",
+    "DKD",
     "EWC",
+    "EWF",
     "FE",
     "FT",
     "L2",
@@ -24,6 +29,7 @@ __all__ = [
     "Batch",
     "CILReplay",
     "Calibrate",
+    "Features",
     "LwF",
     "MiB",
     "Mosaic",

@@ -22,6 +22,7 @@ class Calibrate(Strategy):
     """Lets rare classes be predicted. It reads no label, and changes no training step."""
 
     acts_on_first_task: ClassVar[bool] = False
+    trains: ClassVar[bool] = False
 
     @property
     def title(self) -> str:
@@ -32,6 +33,7 @@ class Calibrate(Strategy):
 
 
 def calibrate(task: TaskContext) -> None:
+    """Shift the logits by offsets that fit a sample of the task's training images."""
     images = task.images.take(range(0, len(task.images), -(-len(task.images) // _IMAGES)))
     # The empty part serves a process that gets no image.
     parts = [torch.zeros(0, len(task.model.classes), device=task.device)]
@@ -51,19 +53,23 @@ def _scattered_pixels(logits: Tensor) -> Tensor:
     return planes[:, places.long().to(logits.device)].T.float()
 
 
-def matching_offsets(logits: Tensor, total: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
+def matching_offsets(
+    logits: Tensor, all_reduce: Callable[[Tensor], Tensor] = lambda x: x
+) -> Tensor:
     """For pixels × outputs: offsets under which each output wins its softmax's share of pixels."""
     probabilities = logits.softmax(1)
-    expected = total(probabilities.sum(0))
+    expected = all_reduce(probabilities.sum(0))
     floor = _NEGLIGIBLE_SHARE * expected.sum()
     offsets = torch.zeros_like(expected)
     for number in range(_ROUNDS):
-        won = total(_wins(logits + offsets).sum(0))
+        won = all_reduce(_wins(logits + offsets).sum(0))
         # A rare class's count is steep in its offset, so the steps are short and must shrink.
         offsets += 0.2 * 0.95**number * ((expected + floor) / (won + floor)).log().clamp(-2, 2)
     # Predicting a class that the network cannot find only takes pixels from the others.
     wins = _wins(logits + offsets)
-    hopeless = total((probabilities * wins).sum(0)) < _LEAST_PRECISION * total(wins.sum(0))
+    hopeless = all_reduce((probabilities * wins).sum(0)) < _LEAST_PRECISION * all_reduce(
+        wins.sum(0)
+    )
     return torch.where(hopeless, offsets.clamp(max=0), offsets)
 
 

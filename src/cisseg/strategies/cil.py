@@ -7,11 +7,16 @@ from torch import Tensor
 from cisseg.losses import cil_distillation
 from cisseg.models import Heads
 from cisseg.strategies.context import TaskContext
-from cisseg.strategies.strategy import Step, Strategy
+from cisseg.strategies.step import Step
+from cisseg.strategies.strategy import Strategy
 
 
 class CIL(Strategy):
-    """Cross-entropy on labelled pixels; entropy-weighted distillation on all others."""
+    """Cross-entropy on labelled pixels; entropy-weighted distillation on all others.
+
+    Klingner et al. 2020, "Class-incremental learning for semantic segmentation re-using neither
+    old data nor old labels".
+    """
 
     heads: ClassVar[Heads | None] = "shared"
     acts_on_first_task: ClassVar[bool] = False
@@ -20,6 +25,8 @@ class CIL(Strategy):
         task.use_teacher()
 
     def losses(self, step: Step) -> dict[str, Tensor]:
-        return {
-            "kd": cil_distillation(step.log_probs, step.teacher_log_probs, step.labels, step.mean)
-        }
+        labels = step.own_labels
+        kd = cil_distillation(step.log_probs, step.teacher_log_probs, labels, step.mean)
+        if step.has_background:  # It hides the old classes, so it is distilled and not learned.
+            return {"ce": step.cross_entropy(step.log_probs, labels), "kd": kd}
+        return {"kd": kd}

@@ -8,11 +8,12 @@ from torch import Tensor
 from cisseg.losses import distillation
 from cisseg.models import Heads
 from cisseg.strategies.context import TaskContext
-from cisseg.strategies.strategy import Step, Strategy
+from cisseg.strategies.step import Step
+from cisseg.strategies.strategy import Strategy
 
 
 class LwF(Strategy):
-    """Cross-entropy plus λ times the teacher's distillation on all pixels."""
+    """Cross-entropy plus λ times the teacher's distillation on all pixels (Li and Hoiem 2017)."""
 
     heads: ClassVar[Heads | None] = "shared"
     acts_on_first_task: ClassVar[bool] = False

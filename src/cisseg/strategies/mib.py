@@ -12,11 +12,16 @@ from cisseg.errors import CissegError
 from cisseg.losses import unbiased_cross_entropy, unbiased_distillation
 from cisseg.models import Heads
 from cisseg.strategies.context import TaskContext
-from cisseg.strategies.strategy import Step, Strategy
+from cisseg.strategies.step import Step
+from cisseg.strategies.strategy import Strategy
 
 
 class MiB(Strategy):
-    """The background may hide old classes in the labels, and new ones in the teacher."""
+    """The background may hide old classes in the labels, and new ones in the teacher.
+
+    Cermelli et al. 2020, "Modeling the background for incremental learning in semantic
+    segmentation".
+    """
 
     heads: ClassVar[Heads | None] = "shared"
     background: ClassVar[bool] = True
@@ -31,8 +36,10 @@ class MiB(Strategy):
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         old = step.teacher_log_probs.shape[1]
-        ce = unbiased_cross_entropy(step.log_probs, step.labels, old)
+        ce = unbiased_cross_entropy(step.log_probs, step.own_labels, old)
         kd = unbiased_distillation(step.log_probs, step.teacher_log_probs)
+        if step.has_background:  # Void costs nothing, and still counts in the mean.
+            ce = ce * (step.labels != VOID)
         weights = step.label_weights(torch.where(step.labels == VOID, 0, step.labels))
         return {"ce": step.mean(ce, weights), "kd": self.weight * kd.mean() / old}
 
@@ -43,7 +50,7 @@ def split_background(task: TaskContext) -> None:
     if not task.new_outputs:
         return
     has_bias = False
-    for name, weight in task.model.named_parameters():
+    for name, weight in task.model.decoders.named_parameters("decoders"):
         old_shape = task.old_shapes.get(name, weight.shape)
         for axis in (axis for axis, size in enumerate(old_shape) if size != weight.shape[axis]):
             if weight.ndim == 1:

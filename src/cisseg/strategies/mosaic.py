@@ -3,6 +3,7 @@
 from typing import Annotated, ClassVar
 
 import torch
+import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
@@ -11,7 +12,8 @@ from cisseg.models import Heads
 from cisseg.strategies.buffer import Selection, update_buffer
 from cisseg.strategies.calibration import calibrate
 from cisseg.strategies.context import TaskContext
-from cisseg.strategies.strategy import Batch, Step, Strategy
+from cisseg.strategies.step import Batch, Step
+from cisseg.strategies.strategy import Strategy
 
 _ShareOfBatch = Annotated[float, Field(gt=0, lt=1)]
 
@@ -28,7 +30,7 @@ class Mosaic(Strategy):
     selection: Selection = "balanced"
     """How they are chosen."""
     stored_share: _ShareOfBatch = 0.125
-    """Their share of each batch, and at least one row. A task takes no more steps for them."""
+    """Their share of each batch, and at least one sample. A task takes no more steps for them."""
     domain_stored_share: _ShareOfBatch = 0.5
     """The same in a task that brings no new class."""
     domain_lr_scale: PositiveFloat = 0.2
@@ -58,22 +60,24 @@ class Mosaic(Strategy):
         self._weights[task.old_outputs :] *= self.new_weight
 
     def edit_batch(self, batch: Batch) -> Batch:
-        if not batch.stored:
+        if not batch.exemplars:
             return batch
-        new = len(batch.images) - batch.stored
-        images, labels, noise = batch.images[new:], batch.labels[new:], batch.noise[new:]
+        new = len(batch.images) - batch.exemplars
+        images, labels = batch.images[new:], batch.labels[new:]
+        noise = batch.noise[new:, :, None, None]
+        color_noise, cut_noise, paste_noise, _ = noise.split([5, 1, 1, 1], 1)
 
-        change = self.jitter * (2 * noise[:, :5, None, None] - 1)
-        images = images * (1 + change[:, :1]) + change[:, 1:2] + change[:, 2:] / 2
+        contrast, brightness, tint = (self.jitter * (2 * color_noise - 1)).split([1, 1, 3], 1)
+        images = images * (1 + contrast) + brightness + tint / 2
         if self.splice:
             columns = torch.arange(images.shape[-1], device=images.device)
-            left = (columns < len(columns) * (0.25 + noise[:, 5:6] / 2))[:, None]
-            images = torch.where(left[:, None], images, images.roll(1, 0))
-            labels = torch.where(left, labels, labels.roll(1, 0))
+            left = columns < len(columns) * (0.25 + cut_noise / 2)
+            images = torch.where(left, images, images.roll(1, 0))
+            labels = torch.where(left[:, 0], labels, labels.roll(1, 0))
 
         # Otherwise the look of an old image would prove that it holds no new class.
-        donors = torch.arange(batch.stored, device=images.device) % new
-        pasted = self._is_new(batch.labels[donors]) & (noise[:, 6:7, None] < self.paste)
+        donors = torch.arange(batch.exemplars, device=images.device) % new
+        pasted = self._is_new(batch.labels[donors]) & (paste_noise[:, 0] < self.paste)
         images = torch.where(pasted[:, None], batch.images[donors], images)
         labels = torch.where(pasted, batch.labels[donors], labels)
         return batch._replace(
@@ -91,7 +95,7 @@ class Mosaic(Strategy):
     @torch.no_grad()
     def _targets(self, step: Step) -> Tensor:
         """Each pixel's distribution over the outputs, times `train.class_weights` if set."""
-        old, labels = self._old_outputs, step.labels
+        old, labels = self._old_outputs, step.own_labels
         student, teacher = step.log_probs, step.teacher_log_probs
         if step.class_weights is not None:
             tilt = step.class_weights.log()[:, None, None]
@@ -123,4 +127,6 @@ class Mosaic(Strategy):
     def _shares(self, task: TaskContext) -> Tensor:
         """Each class's largest share of a task's pixels so far."""
         shares = torch.from_numpy(task.images.class_shares)
-        return torch.maximum(shares, self.state.get("shares", shares).cpu())
+        earlier = self.state.get("shares", shares).cpu()
+        # An appended dataset may have brought more classes.
+        return torch.maximum(shares, F.pad(earlier, (0, len(shares) - len(earlier))))

@@ -7,31 +7,46 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
+from cisseg.errors import CissegError
 from cisseg.losses import cross_entropy
-from cisseg.models.segmenter import leading_corner
+from cisseg.models.growth import leading_corner
 from cisseg.strategies.context import TaskContext
 from cisseg.strategies.fine_tuning import FT
-from cisseg.strategies.strategy import Step
+from cisseg.strategies.step import Step
+from cisseg.strategies.strategy import Strategy
 
 
 class Penalty(FT):
+    """Holds each old weight near its value after the last task, as firmly as it is important.
+
+    Alone it trains as FT does, as in Kalb et al. 2021. Beside another method it only adds its term.
+    """
+
     abstract: ClassVar[bool] = True
 
     weight: NonNegativeFloat
 
+    def _sets_the_recipe(self, others: Sequence[Strategy]) -> bool:
+        return not any(other.trains for other in others)
+
     def importance(self, name: str, old_shape: torch.Size) -> Tensor:
+        """Ω for the old part of that parameter."""
         raise NotImplementedError
 
     def begin_task(self, task: TaskContext) -> None:
         super().begin_task(task)
-        frozen = {weight for module in task.requests.frozen for weight in module.parameters()}
         self._names, anchors, importances = [], [], []
         for name, weight in task.model.named_parameters():
-            if name in task.old_shapes and weight not in frozen:
+            if name in task.old_shapes and weight.requires_grad:
                 known = self.importance(name, task.old_shapes[name]).to(weight.device)
                 self._names.append(name)
                 anchors.append(weight.detach())
                 importances.append(_pad_to(known, weight))  # New outputs are free.
+        if not anchors:
+            raise CissegError(
+                f"{self.title} has nothing to hold: no weight of an earlier task is trained. "
+                "With a frozen encoder, set model.heads=shared."
+            )
         self._anchor, self._importance = _flatten(anchors), _flatten(importances)
         self.state["anchor"] = self._anchor
 
@@ -42,7 +57,7 @@ class Penalty(FT):
 
 
 class L2(Penalty):
-    """Every old weight matters equally."""
+    """Every old weight matters equally (Kalb et al. 2021)."""
 
     weight: NonNegativeFloat = 100
     """λ."""
@@ -60,17 +75,17 @@ class GradientPenalty(Penalty):
     """Estimate importances from at most this many random images of a task. Default: all."""
 
     def objective(self, step: Step) -> Tensor:
+        """The number whose gradient measures importance."""
         raise NotImplementedError
 
     def magnitude(self, gradient: Tensor) -> Tensor:
+        """One image's contribution to Ω."""
         raise NotImplementedError
 
     def importance(self, name: str, old_shape: torch.Size) -> Tensor:
         return self.state.get(f"importance/{name}", torch.zeros(old_shape))
 
     def end_task(self, task: TaskContext) -> None:
-        if task.is_last:
-            return
         named = {name: w for name, w in task.model.named_parameters() if w.requires_grad}
         weights = list(named.values())
         total = torch.zeros_like(_flatten(weights))

@@ -9,6 +9,7 @@ from cisseg.data import Scenario
 from cisseg.errors import CissegError
 from cisseg.experiment import train, trainer_for
 from cisseg.results import Results
+from cisseg.runs.continuation import differences
 
 log = logging.getLogger(__name__)
 
@@ -18,10 +19,13 @@ def is_finished(config: Config, scenario: Scenario, out: Path) -> bool:
     try:
         stored = Results.load(out)
         # On the CPU, because a cluster's login node has no GPU.
-        wanted = trainer_for(replace(config, device="cpu"), scenario, Path(), None).record()
+        trainer = trainer_for(replace(config, device="cpu"), scenario, Path(), None)
+        wanted = trainer.record(stored.record)
     except CissegError:
         return False
-    return stored.finished and all(stored.record[k] == wanted[k] for k in ("seed", "settings"))
+    is_whole = stored.finished and len(stored.stages) == len(scenario.tasks)
+    is_same = not differences(stored.record, wanted, len(stored.stages))
+    return is_whole and is_same and stored.method == wanted["method"]
 
 
 def attempt(config: Config, data: Path, out: Path, scenario: Scenario | None = None) -> str | None:
