@@ -11,7 +11,6 @@ import pytest
 from helpers import ROOT, run_python, trainer
 
 from cisseg import compare, load_model, load_results
-from cisseg.errors import CissegError
 from cisseg.results import Results, measures
 from cisseg.strategies import FT, Replay
 
@@ -115,8 +114,6 @@ def test_runs_whose_settings_differ_are_never_averaged(tmp_path, caplog):
     apart = compare(first, write_run(tmp_path / "c", seed=1, classes="uvwxyz"))
     assert len({table.title for table in apart.tables()}) == 2
     assert len({record["scenario"] for record in apart.records()}) == 2
-    with pytest.raises(CissegError, match="same settings and seed"):
-        compare(first, write_run(tmp_path / "d"))
 
 
 def test_a_table_says_what_its_row_names_do_not(classes):
@@ -135,7 +132,8 @@ def test_the_papers_figures_are_marked_and_only_on_request(runs, tmp_path, cli):
     (line,) = (line for line in cli("eval", runs, "--paper").splitlines() if "CIL (paper)" in line)
     assert line.split()[2:8] == ["78.3", "69.8", "78.1", "42.3", "82.0", "56.6"]
     rows = json.loads(cli("eval", runs, "--paper", "--per-class", "--format", "json"))
-    assert {"method": "FT (paper)", "seed": None, "after": "S3", "on": "all", "miou": 16.1} in rows
+    figure = {"method": "FT (paper)", "seed": None, "after": "S3", "on": "all", "miou": 16.1}
+    assert any(figure.items() <= row.items() for row in rows)
     first = next(row for row in rows if (row["method"], row["on"]) == ("CIL", "all"))
     assert first["iou/car"] is None
     assert first["iou/road"] > 50

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-_UNSET = "(unset)"
+UNSET = "(unset)"
 
 
 def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
@@ -29,10 +29,16 @@ def describe_differences(before: Any, now: Any) -> str:
     """A line for each key that differs; empty if none does."""
     old, new = flatten(before), flatten(now)
     lines = [
-        f"  {key}: other images or labels"
-        if key.endswith(("data", "holdout_data")) and key.startswith("scenario.")
-        else f"  {key}: {shown(old.get(key, _UNSET))} → {shown(new.get(key, _UNSET))}"
+        f"  {_difference(key, old.get(key, UNSET), new.get(key, UNSET))}"
         for key in old | new
-        if old.get(key, _UNSET) != new.get(key, _UNSET)
+        if old.get(key, UNSET) != new.get(key, UNSET)
     ]
     return "\n".join(lines[:12] + [f"  and {len(lines) - 12} more"] * (len(lines) > 12))
+
+
+def _difference(key: str, old: Any, new: Any) -> str:
+    if key.startswith("scenario.") and key.endswith("data"):
+        return f"{key}: other images or labels"
+    if key.startswith("code.") and UNSET not in (old, new):
+        return f"{key.removeprefix('code.')}: the plug-in's code was edited"
+    return f"{key}: {shown(old)} → {shown(new)}"

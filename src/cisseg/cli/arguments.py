@@ -8,6 +8,7 @@ from cisseg import __version__
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The command and its arguments. Exits after help, and on an unknown argument."""
     parser = _parser()
     arguments, rest = parser.parse_known_args(argv)
     # argparse stops collecting positional arguments at the first option.
@@ -64,9 +65,18 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--measures", action="store_true", help="add forgetting, transfer and costs"
     )
-    evaluate.add_argument("--paper", action="store_true", help="add the paper's published figures")
-    evaluate.add_argument("--recompute", action="store_true", help="score the saved weights again")
-    evaluate.add_argument("--data", metavar="DIR", help="for --recompute, if the data has moved")
+    evaluate.add_argument("--paper", action="store_true", help="add the published figures")
+    rescoring = evaluate.add_mutually_exclusive_group()
+    rescoring.add_argument("--recompute", action="store_true", help="score the saved weights again")
+    rescoring.add_argument(
+        "--on",
+        action="append",
+        metavar="CONFIG",
+        help="score the last weights on this config's datasets; a later one overrides an earlier",
+    )
+    evaluate.add_argument(
+        "--data", metavar="DIR", help="the folder of datasets, for --on, or if the run's has moved"
+    )
     _add_device(evaluate)
 
     split = command(
@@ -86,13 +96,10 @@ def _parser() -> argparse.ArgumentParser:
     predict = command(
         "predict", "write masks for images", "runs/cil photos --out masks --format color"
     )
-    predict.add_argument("run", type=_path, metavar="RUN", help="a run's folder")
+    _add_weights(predict)
     predict.add_argument("images", nargs="+", metavar="IMAGE_OR_DIR")
     _add_out(predict, "where to write <name>_<format>.png", required=True)
     _add_format(predict, "overlay", "color", "trainids", "labelids")
-    predict.add_argument(
-        "--after", metavar="TASK", help="use this task's weights; default: the last"
-    )
     _add_device(predict)
 
     report = command(
@@ -100,7 +107,28 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_runs(report)
     report.add_argument("--out", type=_path, required=True, metavar="FILE.html")
+
+    export = command(
+        "export", "write a run's network for use without cisseg", "runs/cil --out cil.onnx"
+    )
+    _add_weights(export)
+    export.add_argument("--out", type=_path, required=True, metavar="FILE.onnx|FILE.pt2")
+
+    check = command("check", "try this machine's fast path, and print a report", "--device cuda")
+    _add_device(check)
+    check.add_argument(
+        "--small",
+        action="store_true",
+        help="time the step on small crops, for a card with little memory",
+    )
     return parser
+
+
+def _add_weights(command: argparse.ArgumentParser) -> None:
+    command.add_argument("run", type=_path, metavar="RUN", help="a run's folder")
+    command.add_argument(
+        "--after", metavar="TASK", help="use this task's weights; default: the last"
+    )
 
 
 def _add_config(command: argparse.ArgumentParser) -> None:

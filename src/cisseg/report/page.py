@@ -14,6 +14,7 @@ from cisseg.report import plots
 from cisseg.results import Comparison, Results, RunFiles, compare
 from cisseg.results.formats import html_table
 from cisseg.results.grouping import Row
+from cisseg.results.scores import Scores
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2024; max-width: 62rem; margin: auto;
@@ -26,6 +27,7 @@ th:first-child { text-align: left }
 th[colspan] { text-align: center; font-weight: normal; color: #555 }
 thead { border-bottom: 1px solid #1c2024 }
 tbody tr:nth-child(even) { background: #f3f4f6 }
+h1 + p { white-space: pre-line }
 img { max-width: 100%; height: auto }
 .grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)) }
 .note { color: #555; font-size: 0.9rem; margin: 0.3rem 0 }
@@ -33,15 +35,18 @@ summary { cursor: pointer; margin-top: 1rem }
 """
 
 
-def write_report(runs: Sequence[Results], out: Path, split: str = "val", note: str = "") -> None:
+def write_report(
+    runs: Sequence[Results], out: Path, split: str = "val", note: str = ""
+) -> list[str]:
+    """Write the tables and plots of `runs` on `split` to the page `out`, below a `note`.
+
+    Returns the reason for each picture that is damaged. The page gives it in the picture's place.
+    """
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise CissegError(f"--out must name an .html file, and {out} does not.")
     comparison = compare(runs, split=split, measures=True, per_class=True)
-    body = [
-        part
-        for rows in comparison.scenarios
-        for part in _scenario(replace(comparison, scenarios=[rows]))
-    ]
+    problems: list[str] = []
+    body = [part for rows in comparison.scenarios for part in _scenario(comparison, rows, problems)]
     page = (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>cisseg report</title>'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -51,56 +56,71 @@ def write_report(runs: Sequence[Results], out: Path, split: str = "val", note: s
     )
     with atomic_write(out) as file:
         file.write(page.encode())
+    return problems
 
 
-def _scenario(comparison: Comparison) -> Iterator[str]:
-    (rows,) = comparison.scenarios
+def _scenario(comparison: Comparison, rows: list[Row], problems: list[str]) -> Iterator[str]:
     yield f"<h2>{html.escape(rows[0].scenario)}</h2>"
-    tables = [html_table(table) for table in comparison.tables()]
+    tables = [html_table(table) for table in replace(comparison, scenarios=[rows]).tables()]
     yield from tables[:2]
     if finished := [row for row in rows if row.first.finished]:
         yield _folded("Scores by task and by class", "".join(tables[2:]))
         yield from _figures(finished, comparison.split)
+        if comparison.split == "val":  # A report for tuning shows no validation image.
+            yield from _predictions(finished, problems)
 
 
 def _figures(rows: list[Row], split: str) -> Iterator[str]:
-    runs, domains = [run for row in rows for run in row.runs], rows[0].first.domains
-    if not all(run.is_joint for run in runs):
-        yield _section("mIoU over tasks", "Over the classes and domains seen so far.")
-        yield _image(plots.miou_over_tasks(runs, split), "mIoU after each task")
+    everyone, domains = Comparison([rows]), rows[0].first.domains
+    if not all(row.first.is_joint for row in rows):
+        yield _section(
+            "mIoU over tasks",
+            "Over the classes and domains seen so far. Joint training is scored on all of them, "
+            "so it stands at the end.",
+        )
+        yield _image(plots.miou_over_tasks(everyone, split), "mIoU after each task")
         yield _section("Forgetting by class", "Best IoU before the last task, less the final IoU.")
-        for domain in domains[:-1] or domains:
-            yield _image(plots.forgetting_heatmap(runs, domain, split), "Forgetting by class")
+        earlier = {task["domain"] for task in rows[0].first.scenario["tasks"][:-1]}
+        for domain in (domain for domain in domains if domain in earlier):
+            yield _image(plots.forgetting_heatmap(everyone, domain, split), "Forgetting by class")
     yield _section(
         "Confusion",
         "Ordered by task: colour right of the diagonal blocks is old classes taken for new.",
     )
     matrices = [
-        _image(plots.confusion_by_task(row.runs, domain, split), f"Confusion of {row.label}")
+        _image(
+            plots.confusion_by_task(Comparison([[row]]), domain, split), f"Confusion of {row.label}"
+        )
         for row in rows
         for domain in domains
+        if domain in row.first.packed_stages[-1][split]
     ]
     yield f'<div class="grid">{"".join(matrices)}</div>'
-    yield _section(
-        "Class distribution", "Hollow bars are present in the task's images but unlabelled."
-    )
-    yield _image(plots.class_distribution(runs), "Share of each class in each task")
-    if split == "val":  # A report for tuning shows no validation image.
-        yield from _predictions([row.first for row in rows], domains)
+    yield _section("Class distribution", "The classes in each task's images, labelled or not.")
+    yield _image(plots.class_distribution(everyone), "Share of each class in each task")
 
 
-def _predictions(runs: list[Results], domains: list[str]) -> Iterator[str]:
-    stored = [(run, RunFiles(run.path)) for run in runs if run.path]
+def _predictions(rows: list[Row], problems: list[str]) -> Iterator[str]:
     heading = _section(
         "Predictions", "The validation images that hold the most classes; first seeds."
     )
-    for number, domain in enumerate(domains):
+    for number, domain in enumerate(rows[0].first.domains):
         for sample in range(2):
-            if shown := [run for run, files in stored if files.sample(0, number, sample).exists()]:
-                yield heading + _image(
-                    plots.predictions(shown, domain, sample), f"Predictions on {domain}"
-                )
-                heading = ""
+            if not (shown := [row for row in rows if _has_picture(row.first, number, sample)]):
+                continue
+            try:
+                figure = plots.predictions(Comparison([shown]), domain, sample)
+            except CissegError as error:
+                problems.append(str(error))
+                yield f'{heading}<p class="note">{html.escape(str(error))}</p>'
+            else:
+                yield heading + _image(figure, f"Predictions on {domain}")
+            heading = ""
+
+
+def _has_picture(run: Scores, domain: int, sample: int) -> bool:
+    last = len(run.tasks) - 1
+    return run.path is not None and RunFiles(run.path).sample(last, domain, sample).exists()
 
 
 def _section(title: str, note: str) -> str:

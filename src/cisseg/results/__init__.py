@@ -1,6 +1,6 @@
 """Stored runs, and every score and table that follows from their confusion matrices."""
 
-from cisseg.results.comparison import Comparison, compare
+from cisseg.results.comparison import Comparison
 from cisseg.results.layout import (
     FORMAT_VERSION,
     RunFiles,
@@ -9,7 +9,7 @@ from cisseg.results.layout import (
     find_runs,
     read_json,
 )
-from cisseg.results.run import Results, load_results
+from cisseg.results.run import Results, compare, load_results
 
 __all__ = [
     "FORMAT_VERSION",

@@ -12,6 +12,8 @@ FORMAT_VERSION = 3
 
 
 class RunFiles:
+    """The paths within a run's `folder`. Tasks, domains and samples count from 0."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.record = folder / "run.json"
@@ -28,6 +30,7 @@ class RunFiles:
 
 
 def check_format(content: Any, path: Path) -> dict[str, Any]:
+    """`content`, as read from `path`, if it is in a format that this version can read."""
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
         raise CissegError(f"{path} was not written by cisseg.")
     if content["format"] > FORMAT_VERSION:
@@ -39,9 +42,10 @@ def check_format(content: Any, path: Path) -> dict[str, Any]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """The content of a run's JSON file."""
     try:
         return check_format(json.loads(path.read_bytes()), path)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise CissegError(f"Cannot read {path}: {error}") from error
 
 
@@ -81,9 +85,9 @@ def find_runs(paths: Iterable[str | Path]) -> list[Path]:
     runs: dict[Path, Path] = {}
     for path in (Path(path).expanduser() for path in paths):
         found, visited = [], set()
-        for folder, subfolders, files in os.walk(path, followlinks=True):
+        for folder, subfolders, _ in os.walk(path, followlinks=True):
             real = Path(folder).resolve()
-            if RunFiles(real).record.name in files:
+            if _is_run(RunFiles(real)):
                 found.append(Path(folder))
                 subfolders.clear()
             elif real in visited:
@@ -95,3 +99,8 @@ def find_runs(paths: Iterable[str | Path]) -> list[Path]:
         for run in found:
             runs.setdefault(run.resolve(), run)
     return list(runs.values())
+
+
+def _is_run(files: RunFiles) -> bool:
+    """Also one that lost its record, which must be named and not passed over."""
+    return files.record.exists() or (files.results.exists() and files.weights(0).exists())

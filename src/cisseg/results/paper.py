@@ -1,48 +1,112 @@
-"""The figures that Kalb et al. published (arXiv 2209.08023), for `eval --paper`."""
+"""Puts published figures beside the runs of the same protocol, for `eval --paper`."""
 
-from cisseg.results.run import Results
+from typing import NamedTuple
 
-_CLASS_SUBSETS = [[0, 1, 2, 3, 8, 9, 10], [14, 15, 16, 17, 18], [4, 5, 6, 7, 11, 12, 13]]
+from cisseg.results import published_figures as figures
+from cisseg.results.columns import score_columns
+from cisseg.results.grouping import Row
+from cisseg.results.naming import split_rule
+from cisseg.results.scores import ALL, Scores
 
-# Table II: S1 and S2 after S2; S1, S2, S3 and all classes after S3.
-_CLASS_INCREMENTAL: dict[tuple[str, str], tuple[float | None, ...]] = {
-    ("Joint", "erfnet"): (None, None, 83.8, 76.2, 81.0, 68.7),
-    ("FT", "erfnet"): (32.6, 58.1, 32.8, 12.0, 79.9, 16.1),
-    ("FE", "erfnet"): (79.2, 49.0, 79.2, 49.0, 64.8, 39.6),
-    ("L2", "erfnet"): (79.2, 49.5, 78.7, 48.4, 65.0, 39.8),
-    ("MAS", "erfnet"): (49.4, 60.0, 53.2, 40.4, 76.6, 30.5),
-    ("EWC", "erfnet"): (26.3, 58.9, 46.8, 33.6, 79.3, 25.2),
-    ("CIL", "erfnet"): (78.3, 69.8, 78.1, 42.3, 82.0, 56.6),
-    ("LwF", "erfnet"): (77.2, 68.3, 76.4, 38.1, 82.6, 53.9),
-    ("CIL+R 32", "erfnet"): (78.3, 64.6, 77.4, 43.3, 82.0, 56.0),
-    ("Replay 32", "erfnet"): (67.7, 59.2, 67.3, 38.0, 80.8, 39.8),
-    ("Replay 64", "erfnet"): (69.3, 58.0, 68.4, 42.6, 79.8, 39.8),
-}
-
-# Tables III and I: BDD100K, Cityscapes, and their mean where the paper gives one.
-_DOMAIN_INCREMENTAL: dict[tuple[str, str], tuple[float | None, ...]] = {
-    ("Joint", "erfnet"): (53.9, 64.3, 59.1),
-    ("FE", "erfnet"): (36.9, 54.3, 45.6),
-    ("FT", "erfnet"): (31.1, 68.7, 49.9),
-    ("L2", "erfnet"): (37.4, 55.6, 46.6),
-    ("MAS", "erfnet"): (34.3, 54.8, 44.5),
-    ("EWC", "erfnet"): (34.4, 67.0, 50.7),
-    ("LwF", "erfnet"): (39.3, 60.9, 50.1),
-    ("Replay 32", "erfnet"): (42.8, 69.2, 56.0),
-    ("Replay 64", "erfnet"): (44.6, 67.6, 56.1),
-    ("LwF+R 32", "erfnet"): (43.1, 62.1, 52.6),
-    ("Joint", "deeplabv3"): (59.6, 73.0, None),
-    ("FT", "deeplabv3"): (53.0, 71.1, None),
-}
+_DATASET_NAMES = {"voc": "Pascal VOC", "ade20k": "ADE20K"}
+_MODEL_NAMES = {"erfnet": "ERFNet", "deeplabv3": "DeepLabV3"}
 
 
-def published(run: Results) -> tuple[tuple[float | None, ...] | None, str]:
-    """The paper's row for this method and model, if any, and a note on where it comes from."""
-    key = (run.method, run.settings["model"]["name"])
-    source = "Rows marked 'paper' are Kalb et al.'s published figures, not ours,"
-    if len(run.domains) == 1 and list(run.subsets.values()) == _CLASS_SUBSETS:
-        return _CLASS_INCREMENTAL.get(key), f"{source} on full-size Cityscapes."
-    if len(run.domains) == len(run.scenario["tasks"]) == 2 and not run.subsets:
-        slip = "LwF's mean is corrected from the printed 44.0."
-        return _DOMAIN_INCREMENTAL.get(key), f"{source} on full-size BDD100K → Cityscapes. {slip}"
-    return None, "The paper has no figures for this scenario."
+class Published(NamedTuple):
+    """One method's published figures."""
+
+    method: str
+    scores: dict[tuple[int, str], float]
+    """By our table's columns: the task's position, and what is scored."""
+    data: str
+    """What the authors trained and scored on."""
+    description: str
+    """Their paper, data and model."""
+    is_same_data: bool = True
+
+    @property
+    def label(self) -> str:
+        """Its row's name."""
+        return f"{self.method} (paper)" + ("" if self.is_same_data else f" on {self.data}")
+
+
+def published(rows: list[Row]) -> dict[int, Published]:
+    """By the position of the row that they follow. Each set of figures comes once."""
+    runs = [run for row in rows for run in row.runs]
+    datasets, found = _datasets(runs), {}
+    for number, row in enumerate(rows):
+        if row.first.background is not None:
+            own = _field(row.first, datasets, split_rule(runs))
+        elif row.first.subsets:
+            own = _class_incremental(row.first, datasets)
+        else:
+            own = _domain_incremental(row.first, datasets)
+        if own and own.scores:
+            found[own.method, own.description] = number, own
+    return dict(sorted(found.values(), key=lambda entry: entry[0]))
+
+
+def _datasets(runs: list[Scores]) -> list[str]:
+    """The name of each domain's dataset, which a `title` may hide."""
+    names = {
+        dataset["title"]: dataset["name"]
+        for run in runs
+        if (config := run.record.get("config"))
+        for dataset in config["scenario"]["datasets"]
+    }
+    # A folder's title is all that says what it holds.
+    known = {title: name for title, name in names.items() if name != "folder"}
+    return [known.get(domain, domain).lower() for domain in runs[0].domains]
+
+
+def _class_incremental(run: Scores, datasets: list[str]) -> Published | None:
+    model = run.settings["model"]["name"]
+    scores = figures.KALB_CLASS_INCREMENTAL.get((run.method, model))
+    subsets = [{run.classes[index] for index in classes} for classes in run.subsets.values()]
+    is_protocol = subsets == figures.KALB_SUBSETS and len(run.scenario["tasks"]) == len(subsets)
+    if not (scores and is_protocol and len(datasets) == 1):
+        return None
+    cells = zip(score_columns(run), scores, strict=True)
+    return Published(
+        run.method,
+        {(column.after, column.on): score for column, score in cells if score is not None},
+        "Cityscapes",
+        f"{figures.KALB}, with {_MODEL_NAMES[model]} on full-size Cityscapes",
+        is_same_data=datasets == ["cityscapes"],
+    )
+
+
+def _domain_incremental(run: Scores, datasets: list[str]) -> Published | None:
+    model = run.settings["model"]["name"]
+    scores = figures.KALB_DOMAIN_INCREMENTAL.get((run.method, model))
+    if not (scores and len(set(datasets)) == len(datasets) == len(run.scenario["tasks"]) == 2):
+        return None
+    bdd100k, cityscapes, mean = scores
+    by_dataset = {"bdd100k": bdd100k, "cityscapes": cityscapes}
+    cells = {own: by_dataset.get(name) for own, name in zip(run.domains, datasets, strict=True)}
+    cells[ALL] = mean if set(datasets) == set(by_dataset) else None
+    order = [datasets[run.domains.index(task["domain"])] for task in run.scenario["tasks"]]
+    data = "BDD100K → Cityscapes"
+    slip = "; the mean is corrected from the printed 44.0" if run.method == "LwF" else ""
+    return Published(
+        run.method,
+        {(1, on): score for on, score in cells.items() if score is not None},
+        data,
+        f"{figures.KALB}, with {_MODEL_NAMES[model]} on full-size {data}{slip}",
+        is_same_data=order == list(by_dataset),
+    )
+
+
+def _field(run: Scores, datasets: list[str], rule: str | None) -> Published | None:
+    if run.method not in figures.FIELD or rule != "overlapped":
+        return None
+    source, has_background, scores = figures.FIELD[run.method]
+    tasks = [task["classes"] for task in run.scenario["tasks"]]
+    in_order = [index for classes in tasks for index in classes] == list(range(1, len(run.classes)))
+    for ((name, title), sizes), score in zip(figures.FIELD_PROTOCOLS.items(), scores, strict=True):
+        if datasets == [name] and in_order and list(map(len, tasks)) == sizes and score is not None:
+            data = f"{_DATASET_NAMES[name]} {title} overlapped"
+            mean = f"{'with' if has_background else 'without'} the background in the mean"
+            description = f"{source}, with DeepLabV3 on ResNet-101 on {data}, {mean}"
+            return Published(run.method, {(len(tasks) - 1, ALL): score}, data, description)
+    return None

@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -22,6 +22,8 @@ Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
 
 
 class Method(Settings):
+    """An entry of a sweep's `methods`."""
+
     config: Annotated[list[str], BeforeValidator(as_list)]
     """Its config file, or several."""
     grid: Grid = Field(default_factory=dict)
@@ -29,6 +31,8 @@ class Method(Settings):
 
 
 class SweepPlan(Settings):
+    """The keys of a sweep's file."""
+
     methods: Annotated[
         list[
             Annotated[Method, BeforeValidator(lambda m: {"config": m} if isinstance(m, str) else m)]
@@ -36,12 +40,14 @@ class SweepPlan(Settings):
         Field(min_length=1),
     ]
     """Config names, or mappings of `config` and `grid`."""
+    protocols: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
+    """Config files, each of which is tried with every method. It follows the method's own."""
     configs: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
     """Files that override every method, such as a benchmark. Further `--config`s add to them."""
     seeds: Annotated[list[NonNegativeInt], BeforeValidator(as_list), Field(min_length=1)] = Field(
         default_factory=lambda: [0]
     )
-    """Every method runs with each."""
+    """Every method runs with each. If they are not given, a `seed` in its configs counts."""
     grid: Grid = Field(default_factory=dict)
     """Dotted key → the values to try for every method."""
     split: Annotated[str, Field(pattern="^(val|holdout)$")] = "val"
@@ -53,6 +59,8 @@ class SweepPlan(Settings):
 
 
 class Job(NamedTuple):
+    """One run of a sweep."""
+
     folder: Path
     """Relative to the sweep's."""
     config: Config
@@ -68,42 +76,77 @@ def load_sweep(files: Sequence[str], overrides: Sequence[str] = ()) -> tuple[Swe
     layers, run_overrides = Layers(), []
     layers.add_file(path)
     for override in overrides:
-        key = re.split(r"[.=]", override)[0]
-        if key == "seed":
-            raise CissegError("A sweep takes `seeds`, as in 'seeds=[0,1,2]'.")
-        if key in SweepPlan.setting_names():
+        if re.split(r"[.=]", override)[0].strip() in SweepPlan.setting_names():
             layers.add_override(override)
         else:
             run_overrides.append(override)
     plan = validate(SweepPlan, layers)
-    fixed = {override.partition("=")[0].strip() for override in run_overrides}
-    grids = [
-        {key: values for key, values in (plan.grid | method.grid).items() if key not in fixed}
-        for method in plan.methods
-    ]
-    if len(plan.seeds) * sum(math.prod(map(len, grid.values())) for grid in grids) > _MAX_RUNS:
-        raise CissegError(f"{path} describes more than {_MAX_RUNS:,} runs. Split it.")
+    grids = _grids(plan, run_overrides, path)
 
-    shared = [find_config(name, layers.folder("configs")) for name in plan.configs]
-    shared += [find_config(name) for name in files[1:]]
-    jobs: dict[Path, Job] = {}
-    for method, grid in zip(plan.methods, grids, strict=True):
-        own = [find_config(name, layers.folder("methods")) for name in method.config]
-        inherited = Layers()
-        for file in own + shared:
-            inherited.add_file(file)
-        for values in itertools.product(*grid.values()):
+    by_seed: dict[int, dict[Path, Job]] = {}
+    for names, grid, inherited in _variants(plan, grids, layers, files[1:]):
+        seeds = plan.seeds if "seeds" in layers.values else [inherited.values.get("seed", 0)]
+        for values, seed in itertools.product(itertools.product(*grid.values()), seeds):
             point = dict(zip(grid, values, strict=True))
-            for seed in plan.seeds:
-                run = copy.deepcopy(inherited)
-                run.add({**point, "seed": seed}, str(path))
-                for override in run_overrides:
-                    run.add_override(override)
-                job = Job(_folder(method.config, point) / f"seed{seed}", validate(Config, run))
-                if jobs.setdefault(job.folder, job) != job:
-                    raise CissegError(f"{path}: two different runs would share {job.folder}.")
+            run = copy.deepcopy(inherited)
+            run.add({**point, "seed": seed}, str(path))
+            for override in run_overrides:
+                run.add_override(override)
+            config = validate(Config, run)
+            job = Job(_folder(names, point) / f"seed{config.seed}", config)
+            if by_seed.setdefault(config.seed, {}).setdefault(job.folder, job) != job:
+                raise CissegError(f"{path}: two different runs would share {job.folder}.")
     # Seed by seed, so that an unfinished sweep already has a whole table.
-    return plan, sorted(jobs.values(), key=lambda job: plan.seeds.index(job.config.seed))
+    jobs = [job for own in by_seed.values() for job in own.values()]
+    _refuse_twins(jobs, path)
+    if plan.split == "holdout" and not all(job.config.scenario.holdout for job in jobs):
+        raise CissegError(f"{path} shows the hold-out, so it needs a scenario.holdout above 0.")
+    return plan, jobs
+
+
+def _grids(plan: SweepPlan, overrides: Sequence[str], path: Path) -> list[Grid]:
+    """Each method's grid, without the keys that the command line fixes."""
+    fixed = {override.partition("=")[0].strip() for override in overrides}
+    grids = [plan.grid | method.grid for method in plan.methods]
+    if "seed" in fixed or any("seed" in grid for grid in grids):
+        raise CissegError(
+            "A sweep takes `seeds`, and no `seed` in a grid or on the command line. Write "
+            "`seeds: [1, 2]` in its file, or 'seeds=[1,2]'."
+        )
+    grids = [{key: values for key, values in grid.items() if key not in fixed} for grid in grids]
+    points = sum(math.prod(map(len, grid.values())) for grid in grids)
+    if points * len(plan.seeds) * max(1, len(plan.protocols)) > _MAX_RUNS:
+        raise CissegError(f"{path} describes more than {_MAX_RUNS:,} runs. Split it.")
+    return grids
+
+
+def _variants(
+    plan: SweepPlan, grids: list[Grid], layers: Layers, more: Sequence[str]
+) -> Iterator[tuple[list[str], Grid, Layers]]:
+    """For each protocol and method: the names of their configs, the grid and the settings."""
+    shared = [find_config(name, layers.folder("configs")) for name in plan.configs]
+    shared += [find_config(name) for name in more]
+    for protocol in [[name] for name in plan.protocols] or [[]]:
+        for method, grid in zip(plan.methods, grids, strict=True):
+            own = [find_config(name, layers.folder("methods")) for name in method.config]
+            own += [find_config(name, layers.folder("protocols")) for name in protocol]
+            settings = Layers()
+            for file in own + shared:
+                settings.add_file(file)
+            yield method.config + protocol, grid, settings
+
+
+def _refuse_twins(jobs: Sequence[Job], path: Path) -> None:
+    """Two folders for one result mean that a difference which the sweep names has no effect."""
+    folders: dict[str, Path] = {}
+    for folder, config in jobs:
+        idle = {"name": None, "device": None, "train": config.train.identity()}
+        if (twin := folders.setdefault(digest(config.to_dict() | idle), folder)) != folder:
+            raise CissegError(
+                f"{path}: {twin} and {folder} would be the same run. What tells them apart is "
+                "the same value, changes no result, or is overridden by a later grid key, config "
+                "or key=value."
+            )
 
 
 def _folder(configs: list[str], point: dict[str, Any]) -> Path:
