@@ -39,8 +39,10 @@ def measure(folder, tasks):
     from cisseg import Recipe, Trainer
     from cisseg.data import Folder, ScenarioPlan
     from cisseg.models import ERFNet
+    from cisseg.runtime.allocator import keep_freed_memory
     from cisseg.strategies import CILReplay
 
+    keep_freed_memory()  # As the command line does.
     peak = [0.0]
 
     def watch():

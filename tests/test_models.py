@@ -1,17 +1,13 @@
 import copy
-import sys
 
 import pytest
 import torch
-from helpers import ROOT
 from torch import nn
 
+from cisseg.check import plain as plain_pytorch
 from cisseg.errors import CissegError
 from cisseg.models import DeepLabV3, ERFNet, Model, Segmenter
 from cisseg.models.erfnet import Block
-
-sys.path.append(str(ROOT / "scripts"))
-import plain_pytorch
 
 
 def grown(model, *groups, heads="shared"):

@@ -23,11 +23,11 @@ def test_it_trains_the_first_task_once_and_skips_finished_runs(sweep, cache, mon
     methods: [class_inc/ft, {config: class_inc/lwf, grid: {strategies.0.weight: [1, 1e1]}}]
     split: holdout
     """
-    table = sweep(text, *QUICK)
+    table = sweep(text, *QUICK, "device=cpu")
     assert [steps.count((task, 1)) for task in range(3)] == [1, 3, 3]
     assert all(word in table for word in ("hold-out", "LwF (weight=1)", "LwF (weight=10)"))
     steps.clear()
-    assert sweep(text, *QUICK) == table
+    assert sweep(text, *QUICK, "device=cpu") == table
     assert steps == []
     assert "train.lr: 0.0004 → 0.1" in sweep(text, *QUICK, "train.lr=0.1", fails=True)
 

@@ -1,17 +1,11 @@
 """A sweep's runs side by side, each in a process that ends when the sweep's does."""
 
 import logging
-import multiprocessing
-import os
-import signal
-import threading
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -21,6 +15,7 @@ from cisseg.runtime import nvidia
 from cisseg.runtime.allocator import keep_freed_memory
 from cisseg.runtime.hardware import Hardware
 from cisseg.runtime.signals import deferred_signals
+from cisseg.runtime.worker import Worker
 from cisseg.sweep.attempt import attempt
 from cisseg.sweep.plan import Job
 
@@ -39,7 +34,7 @@ def usable_gpus(devices: set[str]) -> tuple[int, str | None]:
     if nvidia.driver_cuda() is None and not torch.version.hip:
         return _survey(devices)  # Without a driver there is no CUDA to initialise.
     try:
-        return _Worker(_survey, devices).result()
+        return Worker(_survey, devices).result()
     except CissegError as error:
         return 0, f"Cannot look for GPUs. {error} To work without them, pass device=cpu."
 
@@ -50,7 +45,7 @@ def run_in_workers(
     """Train `workers` jobs at a time on `gpus` cards. Returns why each failed, or None."""
     threads = max(1, torch.get_num_threads() // workers)
     waiting, free_slots = deque(enumerate(jobs)), list(range(workers))
-    running: dict[_Worker, tuple[int, int]] = {}
+    running: dict[Worker, tuple[int, int]] = {}
     reasons: list[str | None] = [None] * len(jobs)
     try:
         with deferred_signals() as request:
@@ -62,7 +57,7 @@ def run_in_workers(
                         config = replace(config, device=f"cuda:{slot % gpus}")
                     log.info("Run %d of %d: %s", number + 1, len(jobs), job.folder)
                     label = f"{job.folder}: " if workers > 1 else ""
-                    worker = _Worker(_train, config, data, out / job.folder, threads, label=label)
+                    worker = Worker(_train, config, data, out / job.folder, threads, label=label)
                     running[worker] = number, slot
                 answered = wait([worker.answers for worker in running], timeout=0.2)
                 for worker in [worker for worker in running if worker.answers in answered]:
@@ -99,54 +94,3 @@ def _train(config: Config, data: Path, out: Path, threads: int) -> str | None:
     keep_freed_memory()
     torch.set_num_threads(threads)
     return attempt(config, data, out)
-
-
-class _Worker:
-    """Calls a function in a new process, which logs at this one's level, after `label`."""
-
-    def __init__(self, function: Callable[..., Any], *arguments: Any, label: str = "") -> None:
-        # A spawned process gets this one's sys.path, and with it the plug-ins.
-        context = multiprocessing.get_context("spawn")
-        self.answers, sender = context.Pipe(duplex=False)
-        level = logging.getLogger("cisseg").getEffectiveLevel()
-        self.process = context.Process(
-            target=_work, args=(function, arguments, sender, level, label)
-        )
-        self.process.start()
-        sender.close()
-
-    def result(self) -> Any:
-        """Wait for the function's result. A process that ends without one is a CissegError."""
-        try:
-            return self.answers.recv()
-        except EOFError:
-            self.process.join()
-            code = self.process.exitcode
-            raise CissegError(f"Its process ended early, with exit code {code}.") from None
-        finally:
-            self.process.join()
-            self.answers.close()
-
-
-def _work(
-    function: Callable[..., Any], arguments: Any, sender: Connection, level: int, label: str
-) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    logging.basicConfig(format=label.replace("%", "%%") + "%(message)s")
-    logging.getLogger("cisseg").setLevel(level)
-    try:
-        result = function(*arguments)
-    except Interrupted as interruption:
-        raise SystemExit(128 + interruption.signal_number) from None
-    except KeyboardInterrupt:
-        raise SystemExit(128 + signal.SIGINT) from None
-    with suppress(BrokenPipeError):  # The parent has just died.
-        sender.send(result)
-
-
-def _end_with_parent() -> None:
-    """A parent that is killed tells nobody, and its worker would hold a GPU for days."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os.kill(os.getpid(), signal.SIGTERM)  # A run that is training saves first.
