@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cisseg.engine.program import TaskProgram
-from cisseg.engine.step import TrainingStep
+from cisseg.engine.step import Losses, TrainingStep
 from cisseg.engine.trial import Trial, Update
 from cisseg.runtime import distributed
 from cisseg.runtime.capture import CapturedWork
@@ -105,16 +105,12 @@ class Stepper:
             update = self._fastest(update, trial, must_measure)
         finally:
             trial.undo()
-        if not self.captured:
-            training.optimizer.zero_grad()
-            torch.cuda.empty_cache()  # The trial's stream has memory of its own.
-        why = "; ".join(self.reasons[known:])
-        message = f"{self._program.task.name}: the step runs {self.execution}"
-        log.log(
-            logging.WARNING if why else logging.INFO,
-            "%s",
-            f"{message}, as {why}" if why else message,
-        )
+        torch.cuda.empty_cache()  # The trial's stream has memory of its own.
+        way = f"{self._program.task.name}: the step is {self.execution}"
+        if why := "; ".join(self.reasons[known:]):
+            log.warning("%s, as %s", way, why)
+        else:
+            log.info("%s", way)
         return update
 
     def _fastest(self, eager: Update, trial: Trial, must_measure: bool) -> Update:
@@ -139,6 +135,9 @@ class Stepper:
         if may_capture and trial.reads_back():
             self.reasons.append("it reads values back from the GPU, as .item() and x[mask] do")
             may_capture = False
+        if may_capture:
+            torch.cuda.empty_cache()  # A stream cannot use another's cached memory.
+            trial.stream = torch.cuda.Stream()
         update = eager
         if self._may_compile and (compiled := self._try("compiled", self._compile, trial)):
             update, self.compiled = compiled, True
@@ -169,12 +168,14 @@ class Stepper:
             return None
         return update
 
-    def _compile(self, trial: Trial) -> Update:
+    def compiled_losses(self) -> Losses:
+        """The step's forward pass under `torch.compile`, unchecked."""
         torch.compiler.reset()  # Dynamo would give up after eight tasks' variants.
         # With the eager step's random numbers, dropout is the same and the two can be compared.
-        options = {"fallback_random": True}
-        losses = torch.compile(self.training.losses, dynamic=False, options=options)  # type: ignore[call-overload]
-        return partial(self.training.update, losses)
+        return torch.compile(self.training.losses, dynamic=False, options={"fallback_random": True})
+
+    def _compile(self, trial: Trial) -> Update:
+        return partial(self.training.update, self.compiled_losses())
 
     def _capture(self, update: Update, trial: Trial) -> Update:
         assert trial.stream is not None

@@ -29,8 +29,8 @@ class Trial:
 
     def __init__(self, training: TrainingStep, step: int) -> None:
         self._training, self._step = training, step
-        self.stream = torch.cuda.Stream() if training.hardware.is_cuda else None
-        """A graph can be captured only on a stream on which its work has run before."""
+        self.stream: torch.cuda.Stream | None = None
+        """Where steps run. A graph is captured on a side stream, on which they have run before."""
         self._eager: Update = partial(training.update, training.losses)
         training.load(step)
         self._origin, self._restore_optimizer = self._remember()
@@ -46,8 +46,7 @@ class Trial:
 
         Comparisons start from here, where penalties and layers that start at zero have woken.
         """
-        with on_stream(self.stream):
-            self._eager()
+        self._eager()
         change = self._origin.python_change()
         snapshot, restore_optimizer = self._remember()
 
@@ -61,8 +60,7 @@ class Trial:
     def reads_back(self) -> bool:
         """Whether the step waits for the GPU."""
         self._ready(self._step)
-        with on_stream(self.stream):
-            return reads_back(self._eager)
+        return reads_back(self._eager)
 
     def rehearse(self, update: Update) -> None:
         """Run `update` on another batch than that of the comparison."""

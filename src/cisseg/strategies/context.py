@@ -148,6 +148,12 @@ class TaskContext:
         paths = {known: path for path, known in self.model.named_modules() if path}
         if layer not in paths:
             raise CissegError(f"The adapter '{name}' must come after a layer of task.model.")
+        own_weights = {*self.model.encoder.parameters(), *self.model.decoders.parameters()}
+        if not own_weights.isdisjoint(module.parameters()):
+            raise CissegError(
+                f"The adapter '{name}' holds a layer of the network. It gets that layer's input "
+                "and output, and need not call it."
+            )
         if name in self._draft.adapters:
             raise CissegError(f"Two adapters are named '{name}' in one task.")
         if name in self.model.adapters:

@@ -44,7 +44,8 @@ class DKD(Strategy):
         task.use_teacher()
         if self.freeze_norm:
             freeze_old_norms(task)
-        self._gamma = self.positive_weight if task.index else self.first_positive_weight
+        gamma = self.positive_weight if task.index else self.first_positive_weight
+        self._gamma = torch.tensor(float(gamma), device=task.device)
         outputs = [task.model.classes.index(index) for index in task.classes]
         self._new = torch.tensor(outputs, device=task.device)
 
@@ -62,12 +63,11 @@ class DKD(Strategy):
         features = step.decoder_maps[-2].float()
 
         is_class = (step.labels[:, None] == self._new[:, None, None]).float()
-        logits = step.logits[:, self._new]
-        bce = -self._gamma * is_class * F.logsigmoid(logits) - (1 - is_class) * F.logsigmoid(
-            -logits
-        )
-        nothing = -F.logsigmoid(-self._auxiliary(features.detach()))
-        terms = {"ce": bce.sum(1).mean(), "auxiliary": nothing.mean()}
+        auxiliary = self._auxiliary(features.detach())
+        terms = {
+            "ce": _bce(step.logits[:, self._new], is_class, self._gamma),
+            "auxiliary": _bce(auxiliary, torch.zeros_like(auxiliary)),
+        }
         if step.teacher is None:
             return terms
 
@@ -84,10 +84,14 @@ class DKD(Strategy):
         }
 
 
-def _distil(logits: Tensor, teacher_logits: Tensor) -> Tensor:
-    """Binary cross-entropy with the teacher's sigmoids: a sum over classes, a mean over pixels."""
-    bce = F.binary_cross_entropy_with_logits(logits, teacher_logits.sigmoid(), reduction="none")
+def _bce(logits: Tensor, targets: Tensor, gamma: Tensor | None = None) -> Tensor:
+    """Binary cross-entropy: a sum over classes, and a mean over pixels."""
+    bce = F.binary_cross_entropy_with_logits(logits, targets, reduction="none", pos_weight=gamma)
     return bce.sum(1).mean()
+
+
+def _distil(logits: Tensor, teacher_logits: Tensor) -> Tensor:
+    return _bce(logits, teacher_logits.sigmoid())
 
 
 def _decompose(classifier: Classifier, features: Tensor) -> list[Tensor]:
