@@ -22,7 +22,7 @@ def table(bench):
     title = f"cisseg {facts['cisseg']} and torch {facts['torch']}, on {bench.hardware}"
     rows = []
     for row in bench.rows:
-        times = [row[key] and f"{row[key]:.1f} {row['unit']}" for key in ("ours", "baseline")]
+        times = [row[key] and f"{row[key]:.2f} {row['unit']}" for key in ("ours", "baseline")]
         speedup = row["speedup"] and f"{row['speedup']:.2f}×"
         rows.append([row["name"], *times, speedup, row["against"]])
     return Table(title, columns, rows, bench.notes)

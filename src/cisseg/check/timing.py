@@ -127,8 +127,7 @@ def time_second_task(
         model: Default: ERFNet with a shared head.
     """
     # Replay makes an epoch longer, never shorter.
-    steps_in_an_epoch = max(1, len(scenario.tasks[1].train) // recipe.batch_size)
-    epochs = math.ceil(stopwatch.pace.calls / steps_in_an_epoch)
+    epochs = math.ceil(stopwatch.pace.calls * recipe.batch_size / len(scenario.tasks[1].train))
     trainer = Trainer(
         model or ERFNet(heads="shared"),
         scenario,
