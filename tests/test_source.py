@@ -45,6 +45,13 @@ class Part:
         return self.width + 11
 
 
+class Head(torch.nn.Linear):
+    pass
+
+
+HEAD = Head(31, 2)
+
+
 class Base(CIL):
     @property
     def title(self):
@@ -67,6 +74,7 @@ class Mine(Base):
 
         scale = lambda x: x * 13
         parts = [helper(1), Part()(), WEIGHTS["road"], TABLE, LOSS, own_tools.used(), late()]
+        parts.append(HEAD)
         return {"mine": activation(scale(parts))}
 
     def count(self):
@@ -85,6 +93,7 @@ EDITS = [
     ("1.5", "2.5"),
     ("[1.0, 2.0]", "[1.0, 3.0]"),
     ("smoothing=0.1", "smoothing=0.2"),
+    ("Head(31", "Head(32"),
     ("power=3", "power=4"),
     ("x**power", "x*power"),
     ("int = 8", "int = 9"),

@@ -12,14 +12,14 @@ from tqdm.auto import tqdm as screen_bar
 SECONDS_BETWEEN_LINES = 60
 
 
-class _LoggedBar(tqdm):  # type: ignore[type-arg]
+class _LoggedBar(tqdm):
     """A log cannot redraw a line, so it gets a new one now and then, and none for brief work."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self._last_line = time.monotonic()
         super().__init__(*arguments, **options)
 
-    def display(self, msg: str | None = None, pos: int | None = None) -> bool:  # type: ignore[override]
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
         if msg is None and time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
             self._write_line()
         return False
@@ -67,5 +67,5 @@ def progress(
     }
     in_notebook = screen_bar is not text_bar
     if in_notebook or sys.stderr.isatty():
-        return screen_bar(iterable, **options)  # type: ignore[arg-type]
+        return screen_bar(iterable, **options)
     return _LoggedBar(iterable, ncols=0, **options)  # With no columns it draws no bar.

@@ -204,10 +204,11 @@ class _Reader:
             return [value.__name__]
         if hasattr(type(value), "tolist"):  # An array or a tensor.
             return [digest(repr(value.tolist()))]
+        # Not a layer's weights, which are random at first, and train.
+        if {"torch", "torchvision"} & set(map(_package, type(value).__mro__)):
+            return [type(value), *_torch_settings(value)]
         if self._is_own(_module_name(type(value))):
             return [type(value), getattr(value, "__dict__", {})]
-        if _package(type(value)) in ("torch", "torchvision"):
-            return [type(value), *_torch_settings(value)]
         return [type(value)]  # Such as a logger or a random generator.
 
 

@@ -108,7 +108,7 @@ def miou_over_tasks(runs: Runs, split: str = "val") -> Figure:
         mean, label = scores.mean(0), _text(row.label)
         if row.first.is_joint:
             # Its score is over all classes and domains, so it compares with the last points only.
-            axes.plot(len(names) - 1, mean[0], "*", markersize=12, label=label, color="0.2")
+            axes.plot(len(names) - 1, mean[0], "*", markersize=12, label=label)
             continue
         (line,) = axes.plot(mean, marker=_MARKERS[number % len(_MARKERS)], label=label)
         if len(scores) > 1:

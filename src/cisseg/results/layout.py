@@ -55,6 +55,8 @@ def read_record(path: Path) -> dict[str, Any]:
     for strategy in record.get("settings", {}).get("strategies", ()):
         if strategy["name"] == "replay":  # Format 1 lacks this setting, and ran as its default.
             strategy.setdefault("extra_steps", True)
+        if strategy["name"] == "plop" and record["format"] < 3:  # They did not run as its default.
+            strategy.setdefault("distil_decoder", False)
     record.setdefault("defaults", {})
     if "method" in record:
         # Before format 3, calibration was the only strategy that did not train.
