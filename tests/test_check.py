@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from cisseg.engine.optimizer import Optimizer
 from helpers import ROOT, run_python
 from null_gpu import needs_null_gpu, on_null_gpu
 
 from cisseg.check import parts, report, run_check
 from cisseg.check.parts import Finding, Setting
 from cisseg.check.timing import Pace, Stopwatch
+from cisseg.engine.optimizer import Optimizer
 from cisseg.evaluation.predictor import Predictor
 from cisseg.runtime.hardware import Hardware
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from cisseg.data import Images
 from cisseg.errors import CissegError
 from cisseg.models import Segmenter
+from cisseg.models.adapters import Adapters
 from cisseg.models.growth import inherit_weights
 from cisseg.strategies.step import Features, Step
 
@@ -124,7 +125,7 @@ class TaskContext:
             after: A layer of `model`. The module then stays in the network, for later tasks and
                 for predictions, and the layer's output becomes `module(its input, its output)`.
         """
-        if not name.isidentifier() or hasattr(nn.ModuleDict, name):
+        if not name.isidentifier() or hasattr(Adapters(), name):
             raise CissegError(f"'{name}' cannot name a module. Use a word such as 'projector'.")
         module.to(self.device)
         if after is None:
