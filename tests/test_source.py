@@ -28,6 +28,8 @@ LOSS = torch.nn.CrossEntropyLoss(label_smoothing=0.1)
 CALLS = 0
 SEEN = []
 TALLY = {"steps": 0}
+LOG = {"all": [0]}
+LAST = [0]
 TICKS = itertools.count()
 log = logging.getLogger(__name__)
 
@@ -82,6 +84,9 @@ class Mine(Base):
         CALLS += 1
         SEEN.append(next(TICKS))
         TALLY["steps"] += 1
+        LOG["all"].append(1)
+        last = LAST
+        last[0] = CALLS
         type(self).made += 1
         log.debug("counted")
 '''

@@ -161,12 +161,12 @@ def test_twins_count_once(tmp_path, cli):
 
 def test_a_run_from_before_a_setting_shares_a_row_with_one_at_its_default(tmp_path):
     def newer(name, momentum, seed):
-        train, defaults = {"lr": 0.1, "momentum": momentum}, {"train": {"momentum": 0.9}}
+        train, defaults = {"lr": 0.1, "momentum": momentum}, {"train": {"momentum": 1}}
         return two_tasks(tmp_path / name, train=train, defaults=defaults, seed=seed, format=3)
 
-    table = cells(two_tasks(tmp_path / "a"), newer("b", 0.9, 1), newer("c", 0.5, 2))
+    table = cells(two_tasks(tmp_path / "a"), newer("b", 1.0, 1), newer("c", 0.5, 2))
     seeds = {label: row["Seeds"] for label, row in table.items()}
-    assert seeds == {"FT (train.momentum=0.9)": "2", "FT (train.momentum=0.5)": "1"}
+    assert seeds == {"FT (train.momentum=1)": "2", "FT (train.momentum=0.5)": "1"}
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,15 @@ import ast
 import dis
 import functools
 import linecache
+import re
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
 _PADDING = ("NOP", "EXTENDED_ARG")
+_NAMED_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR")
+# The methods that change a container, and torch's, whose names end in an underscore.
+_MUTATOR = re.compile(r"(append|extend|pop)\w*|add|clear|insert|remove|setdefault|update|.*[^_]_")
 _IDLE_FIELDS = ("annotation", "returns", "kind", "type_comment")
 
 
@@ -24,6 +28,39 @@ def operands(code: CodeType, *operations: str) -> list[str]:
     """The names on which `code` uses the given operations, such as `LOAD_GLOBAL`."""
     steps = (step for part in nested(code) for step in dis.get_instructions(part))
     return sorted({str(step.argval) for step in steps if step.opname in operations})
+
+
+def edited(code: CodeType) -> set[str]:
+    """The variables whose object `code` may change in place, as in `seen.append(1)`."""
+    names = set()
+    for part in nested(code):
+        steps = _steps(part)
+        for position, step in enumerate(steps):
+            if step.opname in _NAMED_LOADS and _edits(steps[position + 1 :]):
+                names.add(step.argval)
+    return names
+
+
+def _edits(steps: list[dis.Instruction]) -> bool:
+    """Whether `steps` write to the object on top of the stack, or to a part or an alias of it."""
+    above, is_whole = 0, True  # How many values lie above it, and whether it is no mere part.
+    for step in steps:
+        # `x.a += 1` and `x[i] += 1` start by copying their target.
+        if step.opname == "COPY" and step.arg == above + 1:
+            return True
+        if above == 0 and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            if _MUTATOR.fullmatch(step.argval):
+                return True
+        elif above == 1 and step.opname == "BINARY_SUBSCR":
+            above = 0
+        elif above == 0 and step.opname in ("STORE_ATTR", "STORE_FAST"):
+            return is_whole or step.opname == "STORE_ATTR"
+        elif above == 1 and step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR"):
+            return True
+        elif (above := above + dis.stack_effect(step.opcode, step.arg)) <= 0:
+            return False
+        is_whole = False
+    return False
 
 
 def imports(code: CodeType) -> list[str]:

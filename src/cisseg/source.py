@@ -23,9 +23,6 @@ _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _DEFINED_IN_PYTHON = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 _CONSTANTS = (numbers.Number, str, bytes, range, slice, PurePath, re.Pattern, type(None))
-_STORES = ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE", "STORE_ATTR")
-# The methods that change a container, and torch's, whose names end in an underscore.
-_MUTATOR = re.compile(r"(append|extend|pop)\w*|add|clear|insert|remove|setdefault|update|.*[^_]_")
 
 # What a variable held when it was first read, beside the object that keeps its key's id in use.
 _first_seen: dict[Hashable, tuple[Any, Any]] = {}
@@ -105,7 +102,7 @@ class _Reader:
     def _function(self, function: FunctionType) -> list[Any]:
         code, scope = function.__code__, function.__globals__
         names = {name for part in bytecode.nested(code) for name in part.co_names}
-        self._note_writes(code, names)
+        self._note_writes(code)
         used = [
             [name, self._variable(scope, name, scope[name], names)]
             for name in bytecode.operands(code, "LOAD_GLOBAL", "LOAD_NAME")
@@ -126,10 +123,9 @@ class _Reader:
             [self._variable(function, "", value) for value in defaults],
         ]
 
-    def _note_writes(self, code: CodeType, names: set[str]) -> None:
+    def _note_writes(self, code: CodeType) -> None:
         self._rebound.update(bytecode.operands(code, "STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF"))
-        if bytecode.operands(code, *_STORES) or any(map(_MUTATOR.fullmatch, names)):
-            self._edited.update(names, code.co_freevars)
+        self._edited.update(bytecode.edited(code))
 
     def _module(
         self, module: ModuleType, names: set[str], parents: tuple[ModuleType, ...] = ()

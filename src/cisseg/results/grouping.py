@@ -1,5 +1,6 @@
 """Sorts runs into tables and rows. Only runs that differ in nothing but the seed share a row."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -62,7 +63,7 @@ def _rows(runs: list[Scores], scenario: str) -> list[Row]:
     for run in runs:
         for name, values in run.record.get("defaults", {}).items():
             defaults[name] |= values
-    settings = {run: completed(run.settings, defaults) for run in runs}
+    settings = {run: _canonical(completed(run.settings, defaults)) for run in runs}
 
     rows = []
     for group in _group(runs, lambda run: (run.method, digest(settings[run]), len(run.tasks))):
@@ -73,6 +74,15 @@ def _rows(runs: list[Scores], scenario: str) -> list[Row]:
     for row, own in zip(rows, notes, strict=True):
         row.distinctions = own
     return sorted(rows, key=lambda row: _position(row.first))
+
+
+def _canonical(settings: dict[str, Any]) -> dict[str, Any]:
+    """With 1 for 1.0, since a default and a stored value may spell one number either way."""
+
+    def number(text: str) -> float:
+        return int(float(text)) if float(text).is_integer() else float(text)
+
+    return json.loads(json.dumps(settings), parse_float=number)
 
 
 def _position(run: Scores) -> tuple[int, bool]:

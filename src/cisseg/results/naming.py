@@ -63,7 +63,12 @@ def distinctions(runs: Sequence[Scores], settings: Sequence[dict[str, Any]]) -> 
             is_alone = sum(not runs[peer].finished for peer in peers) == 1
             done = f": {len(run.tasks)} of {len(run.scenario['tasks'])} tasks"
             notes[-1].append("unfinished" if is_alone else f"unfinished{done}")
-    return notes
+    # No two rows may have one name, even if one only lacks what the other has.
+    names = Counter((run.method, *own) for run, own in zip(runs, notes, strict=True))
+    return [
+        own if names[run.method, *own] == 1 else [*own, f"settings {digest(whole)[:6]}"]
+        for run, own, whole in zip(runs, notes, settings, strict=True)
+    ]
 
 
 def _flat_settings(settings: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
