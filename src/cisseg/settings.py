@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import pydantic
+from pydantic.fields import FieldInfo
 from pydantic_core import ArgsKwargs, PydanticCustomError, to_jsonable_python
 
 from cisseg.errors import suggest
@@ -47,7 +48,7 @@ class Settings:
     def defaults(cls) -> dict[str, Any]:
         """The default of each setting that has one, as plain data."""
         return {
-            name: _plain(field.get_default(call_default_factory=True))
+            name: _plain(_validated_default(field))
             for name, field in cls.__pydantic_fields__.items()  # type: ignore[attr-defined]
             if name in cls.setting_names() and not field.is_required()
         }
@@ -127,6 +128,15 @@ def describe_errors(
         where = [part for part in (origin(key), ".".join(map(str, key))) if part]
         lines.append(": ".join([*where, message]))
     return "\n".join(dict.fromkeys(lines))
+
+
+def _validated_default(field: FieldInfo) -> Any:
+    """As an instance would hold it: 1.0 where a float's default is written as 1."""
+    adapter: pydantic.TypeAdapter[list[Any]] = pydantic.TypeAdapter(
+        list[field.rebuild_annotation()],  # type: ignore[misc]
+        config=_VALIDATION,
+    )
+    return adapter.validate_python([field.get_default(call_default_factory=True)])[0]
 
 
 def _plain(value: Any) -> Any:
