@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cisseg.models.scale import has_size
+
 DecoderName = Literal[
     "linear",
     "segformer",
@@ -82,8 +84,7 @@ def _as_pyramid(features: list[Tensor]) -> list[Tensor]:
 
 
 def _resized(feature: Tensor, size: Sequence[int]) -> Tensor:
-    # An export must not compare sizes, or it would hold only for those that compare alike.
-    if not torch.compiler.is_exporting() and list(feature.shape[-2:]) == list(size):
+    if has_size(feature, size):
         return feature
     return F.interpolate(feature, list(size), mode="bilinear")
 

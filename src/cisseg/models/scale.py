@@ -1,7 +1,10 @@
 """The scale at which a network sees whole images."""
 
+from collections.abc import Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -14,15 +17,37 @@ class TrainedScale(NamedTuple):
 
     def size_for(self, height: int, width: int) -> tuple[int, int]:
         """Of the sizes at which training would have shown such an image, the nearest to its own."""
-        crops = min(height / self.crop[0], width / self.crop[1])
-        smallest, largest = (zoom / crops for zoom in self.zoom)
-        factor = min(max(1, smallest), largest)
-        return round(height * factor), round(width * factor)
+        smallest, largest = (self._size_at(zoom, height, width) for zoom in self.zoom)
+        return (
+            torch.sym_min(torch.sym_max(height, smallest[0]), largest[0]),
+            torch.sym_min(torch.sym_max(width, smallest[1]), largest[1]),
+        )
+
+    def _size_at(self, zoom: float, height: int, width: int) -> tuple[int, int]:
+        """The smallest size of the image's shape that covers `zoom` times the crop."""
+        # In whole numbers and without branches, so that an export computes the same size.
+        times, over = Fraction(zoom).limit_denominator(1000).as_integer_ratio()
+        rows, columns = (side * times for side in self.crop)
+        return (
+            torch.sym_max(nearest_whole(rows, over), nearest_whole(columns * height, over * width)),
+            torch.sym_max(nearest_whole(columns, over), nearest_whole(rows * width, over * height)),
+        )
+
+
+def nearest_whole(numerator: int, denominator: int) -> int:
+    """`round(numerator / denominator)`, also for the symbolic sizes of an export."""
+    is_odd = numerator // denominator % 2  # A tie goes to the even number.
+    return (2 * numerator + denominator - 1 + is_odd) // (2 * denominator)
+
+
+def has_size(maps: Tensor, size: Sequence[int]) -> bool:
+    """Whether a resize can be skipped. Never in an export, which must hold for every size."""
+    return not torch.compiler.is_exporting() and tuple(maps.shape[-2:]) == tuple(size)
 
 
 def resize_images(images: Tensor, size: tuple[int, int]) -> Tensor:
     """Bilinear and antialiased, as Pillow resizes."""
-    if images.shape[-2:] == size:
+    if has_size(images, size):
         return images
     return F.interpolate(images, size, mode="bilinear", antialias=True)
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cisseg.models.adapters import Adapters
 from cisseg.models.growth import inherit_weights
 from cisseg.models.model import RGB, Heads, Model
-from cisseg.models.scale import TrainedScale, resize_images
+from cisseg.models.scale import TrainedScale, has_size, resize_images
 
 BACKGROUND = -1
 """Stands in `Segmenter.classes` for a method's own background: trained, but never predicted."""
@@ -131,9 +131,13 @@ class Segmenter(nn.Module):
     def encode(self, images: Tensor) -> Encoded:
         """The encoder's output for normalised images, which are padded to its stride."""
         height, width = images.shape[-2:]
-        if height % self.stride or width % self.stride:
-            images = F.pad(images, (0, -width % self.stride, 0, -height % self.stride))
+        padded = self._padded(height, width)
+        if not has_size(images, padded):
+            images = F.pad(images, (0, padded[1] - width, 0, padded[0] - height))
         return self.encoder(images)
+
+    def _padded(self, *sides: int) -> list[int]:
+        return [(side + self.stride - 1) // self.stride * self.stride for side in sides]
 
     def decode(
         self, encoded: Encoded, size: Sequence[int], decoders: Sequence[int] | None = None
@@ -144,11 +148,11 @@ class Segmenter(nn.Module):
         coarse = outputs[0][-1] if len(outputs) == 1 else torch.cat([o[-1] for o in outputs], 1)
 
         height, width = size
-        padded = (height + -height % self.stride, width + -width % self.stride)
+        padded = self._padded(height, width)
         logits = coarse
-        if logits.shape[-2:] != padded:
+        if not has_size(logits, padded):
             logits = F.interpolate(logits, padded, mode="bilinear")
-        if padded != (height, width):
+        if not has_size(logits, size):
             logits = logits[..., :height, :width]
         if self.offsets is not None and decoders is None:
             logits = logits + self.offsets.to(logits.dtype)[:, None, None]
@@ -185,7 +189,7 @@ class Segmenter(nn.Module):
     def segment(self, pixels: Tensor) -> Tensor:
         """The logits for whole images, batch × height × width × RGB in 0–255, at their own size."""
         logits = self(self.as_trained(pixels))[0]
-        if logits.shape[-2:] == pixels.shape[1:3]:
+        if has_size(logits, pixels.shape[1:3]):
             return logits
         return F.interpolate(logits, pixels.shape[1:3], mode="bilinear")
 
