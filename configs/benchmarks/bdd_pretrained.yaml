@@ -9,7 +9,7 @@ model:
   stages: 3
   enlarge: 1.5
   decoder: segformer
-  width: 48
+  width: 64
 train:
   epochs: 2
   batch_size: 8
@@ -20,4 +20,5 @@ train:
   warmup: 0.03
   betas: [0.9, 0.99]
   weight_decay: 0.05
+  class_weights: 1.02
   patience: null
