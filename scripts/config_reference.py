@@ -45,7 +45,7 @@ def rows(kind, leave_out=(), label=None):
     return [
         [
             *([label] if label else []),
-            f"`{key}`",
+            f"`{kind.__pydantic_fields__[key].alias or key}`",
             default(kind.__pydantic_fields__[key]),
             texts[key],
         ]

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from helpers import QUICK, TINY, train_cil
 
@@ -25,9 +27,13 @@ def test_every_method_config_trains(name, data, tmp_path, cli):
     assert table.splitlines()[4].lower().startswith(name.split("/")[1][:2])
 
 
+# These have tests of their own, here and in test_voc_ade20k.py.
+NEED_OTHER_DATA = "klingner|disjoint|voc|ade20k|ccp"
+
+
 @pytest.mark.parametrize(
     "name",
-    [n for n in shipped("benchmarks", "protocols") if "klingner" not in n and "disjoint" not in n],
+    [n for n in shipped("benchmarks", "protocols") if not re.search(NEED_OTHER_DATA, n)],
 )
 def test_every_benchmark_and_protocol_trains(name, data, tmp_path, cli):
     method = "domain_inc/lwf" if "kitti" in name or "acdc" in name else "class_inc/cil"

@@ -91,7 +91,7 @@ def test_the_config_reference_follows_the_schema():
 
 
 @pytest.mark.parametrize(
-    "command", ["demo", "train", "eval", "split", "sweep", "predict", "report"]
+    "command", ["demo", "train", "eval", "split", "sweep", "predict", "report", "export", "check"]
 )
 def test_each_commands_help_has_an_example_that_parses(command, capsys):
     with pytest.raises(SystemExit):
