@@ -12,7 +12,7 @@ from cisseg.data import Dataset, ScenarioPlan, TaskPlan
 from cisseg.data.folder import FolderSplit
 from cisseg.engine import Recipe
 from cisseg.models import Model
-from cisseg.settings import Settings
+from cisseg.settings import Plugin, Settings
 from cisseg.strategies import Strategy
 from cisseg.sweep.plan import Method, SweepPlan
 
@@ -37,6 +37,8 @@ def default(field):
     value = field.get_default(call_default_factory=True)
     if isinstance(value, Settings) or value is None:
         return ""
+    if isinstance(value, list):
+        value = [item.plugin_name() if isinstance(item, Plugin) else item for item in value]
     return f"`{value if isinstance(value, str) else json.dumps(value)}`"
 
 

@@ -64,7 +64,8 @@ def _targets(inputs: Sequence[Path], out: Path, kind: str) -> dict[Path, Path]:
 
 def _images_in(folder: Path) -> list[Path]:
     """The files that are pictures by their name or their content. The others are named."""
-    images, others = [], []
+    images: list[Path] = []
+    others: list[Path] = []
     for path in all_files(folder):
         is_image = path.suffix.lower() in IMAGE_EXTENSIONS or _looks_like_picture(path)
         (images if is_image else others).append(path)

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
+from types import GenericAlias
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import pydantic
@@ -24,9 +25,9 @@ class Settings:
     def __init_subclass__(cls) -> None:
         # A dataclass ignores `weight = 5` in a subclass, and would keep the parent's default.
         annotations = inspect.get_annotations(cls)
-        for name in cls.setting_names() if dataclasses.is_dataclass(cls) else ():
-            if name in vars(cls) and name not in annotations:
-                annotations[name] = cls.__dataclass_fields__[name].type  # type: ignore[attr-defined]
+        for inherited in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
+            if inherited.name in vars(cls):
+                annotations.setdefault(inherited.name, inherited.type)
         cls.__annotations__ = annotations
         pydantic.dataclasses.dataclass(cls, config=_VALIDATION, kw_only=True)
 
@@ -132,10 +133,9 @@ def describe_errors(
 
 def _validated_default(field: FieldInfo) -> Any:
     """As an instance would hold it: 1.0 where a float's default is written as 1."""
-    adapter: pydantic.TypeAdapter[list[Any]] = pydantic.TypeAdapter(
-        list[field.rebuild_annotation()],  # type: ignore[misc]
-        config=_VALIDATION,
-    )
+    # In a list, because pydantic takes no config for a bare dataclass.
+    listed: Any = GenericAlias(list, field.rebuild_annotation())
+    adapter = pydantic.TypeAdapter(listed, config=_VALIDATION)
     return adapter.validate_python([field.get_default(call_default_factory=True)])[0]
 
 

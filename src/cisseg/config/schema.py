@@ -48,7 +48,7 @@ class Config(Settings):
     """Names, or mappings of `name` and settings. They act together."""
     callbacks: Annotated[
         list[Annotated[Callback, BeforeValidator(Callback.create)]], BeforeValidator(as_list)
-    ] = Field(default_factory=lambda: [TensorBoard()])  # type: ignore[assignment]
+    ] = Field(default_factory=lambda: list[Callback]([TensorBoard()]))
     """Loggers and other listeners, named as strategies are. They change no result."""
 
     def __post_init__(self) -> None:

@@ -75,7 +75,7 @@ class Sampler:
             window = self._zoomed_windows(sizes, rng.uniform(*self.recipe.scale, len(image)))
             top, left = rng.integers(sizes - window, endpoint=True).T
         else:
-            boxes = np.array([_resized_crop(*size, self.recipe.area, rng) for size in sizes])
+            boxes = np.array([_resized_crop(h, w, self.recipe.area, rng) for h, w in sizes])
             top, left, window = boxes[:, 0], boxes[:, 1], boxes[:, 2:]
         flip = rng.integers(2, size=len(image)) * self.recipe.flip
         noise = rng.integers(NOISE_STEPS, size=(len(image), NOISE_COLUMNS))
@@ -100,7 +100,8 @@ def _resized_crop(
 ) -> tuple[int, int, int, int]:
     """Top, left, height and width of a window with a random area and aspect ratio."""
     pixels = height * width * rng.uniform(*area, _ATTEMPTS)
-    aspects = np.exp(rng.uniform(*np.log(_ASPECTS), _ATTEMPTS))
+    narrowest, widest = np.log(_ASPECTS)
+    aspects = np.exp(rng.uniform(narrowest, widest, _ATTEMPTS))
     for rows, columns in np.rint(np.sqrt([pixels / aspects, pixels * aspects])).astype(int).T:
         if 0 < rows <= height and 0 < columns <= width:
             top, left = rng.integers([height - rows, width - columns], endpoint=True)

@@ -32,7 +32,7 @@ def as_begun(strategies: Sequence[Strategy], stored: Record | None) -> list[Stra
 
 def first_format(stored: Record) -> int:
     """The format in which the run began."""
-    return stored.get("first_format", stored["format"])
+    return stored.get("first_format") or stored["format"]
 
 
 def differences(stored: Record, wanted: Record, tasks_begun: int) -> str:
