@@ -41,11 +41,13 @@ def use(folder, whole_demo):
             capture_output=True,
             text=True,
         )
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
     print(cisseg("demo", *([] if whole_demo else SHORT)))
     print(cisseg("train", "--config", "class_inc/cil", "--data", "runs/demo/data", *SHORT))
+    if whole_demo:
+        print(cisseg("check", "--small"))
     rows = json.loads(cisseg("eval", "runs/demo", "--format", "json"))
     final = {row["method"]: row["miou"] for row in rows if row["on"] == "all"}
     assert not whole_demo or final["CIL"] >= final["FT"] + 25, final

@@ -135,6 +135,7 @@ def evaluation(setting: Setting) -> Finding:
     network = trainer.network.cpu().double().eval()
     mean, deviation = map(np.array, trainer.model.normalization())
     for frame in Cityscapes().frames(setting.folder, "val"):
+        assert frame.image and frame.mask
         image = (np.asarray(Image.open(frame.image)) / 255 - mean) / deviation
         with torch.no_grad():
             logits = network(torch.from_numpy(image).permute(2, 0, 1)[None])[0]
