@@ -23,15 +23,16 @@ def owned_megabytes():
 
 def write_data(folder, images):
     rng = np.random.default_rng(0)
-    for name, pixels in (
-        ("images", rng.integers(255, size=(HEIGHT, WIDTH, 3), dtype=np.uint8)),
-        ("masks", rng.integers(CLASSES, size=(HEIGHT, WIDTH), dtype=np.uint8)),
-    ):
-        Image.fromarray(pixels).save(folder / f"{name}.png")
-        for split, count in (("train", images), ("val", 5)):
+    for split, count in (("train", images), ("val", 5)):
+        for name, pixels in (
+            ("images", rng.integers(255, size=(HEIGHT, WIDTH, 3), dtype=np.uint8)),
+            ("masks", rng.integers(CLASSES, size=(HEIGHT, WIDTH), dtype=np.uint8)),
+        ):
+            original = folder / f"{name}-{split}.png"
+            Image.fromarray(pixels).save(original)
             (folder / name / split).mkdir(parents=True)
             for number in range(count):
-                (folder / name / split / f"{number}.png").hardlink_to(folder / f"{name}.png")
+                (folder / name / split / f"{number}.png").hardlink_to(original)
 
 
 def measure(folder, tasks):
