@@ -6,10 +6,11 @@ scenario:
 # Every class shows in every task. Under the paper's split, CIL too forgets what never reappears.
 scenario.tasks.1.containing: null
 model:
-  zero_init: false
+  name: cisseg.demo.unet:SmallUNet
 train:
-  epochs: 14
+  epochs: 10
   batch_size: 4
   crop: [64, 128]
   lr: 1e-2
-  holdout_every: 7
+  # Every method goes on at this rate. Without it, FT would take the paper's fortieth.
+  later: {lr: 1e-2}
