@@ -1,10 +1,5 @@
 """Rewrites the key tables of docs/config.md from the settings' classes. A test checks them."""
 
-import ast
-import dataclasses
-import inspect
-import itertools
-import json
 from pathlib import Path
 
 from cisseg.config import Config
@@ -12,7 +7,7 @@ from cisseg.data import Dataset, ScenarioPlan, TaskPlan
 from cisseg.data.folder import FolderSplit
 from cisseg.engine import Recipe
 from cisseg.models import Model
-from cisseg.settings import Plugin, Settings
+from cisseg.settings import describe_settings
 from cisseg.strategies import Strategy
 from cisseg.sweep.plan import Method, SweepPlan
 
@@ -20,38 +15,15 @@ PAGE = Path(__file__).resolve().parent.parent / "docs" / "config.md"
 MARKER = "<!-- Written by scripts/config_reference.py from here on. -->"
 
 
-def descriptions(kind):
-    """Each field's docstring, which Python itself discards."""
-    found = {}
-    for base in reversed(kind.__mro__[:-1]):
-        (definition,) = ast.parse(inspect.getsource(base)).body
-        for field, after in itertools.pairwise(definition.body):
-            if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
-                found[field.target.id] = " ".join(after.value.value.split())
-    return found
-
-
-def default(field):
-    if field.is_required():
-        return "required"
-    value = field.get_default(call_default_factory=True)
-    if isinstance(value, Settings) or value is None:
-        return ""
-    if isinstance(value, list):
-        value = [item.plugin_name() if isinstance(item, Plugin) else item for item in value]
-    return f"`{value if isinstance(value, str) else json.dumps(value)}`"
-
-
 def rows(kind, leave_out=(), label=None):
-    texts = descriptions(kind)
     return [
         [
             *([label] if label else []),
-            f"`{kind.__pydantic_fields__[key].alias or key}`",
-            default(kind.__pydantic_fields__[key]),
-            texts[key],
+            f"`{key}`",
+            "required" if required else default and f"`{default}`",
+            meaning,
         ]
-        for key in (field.name for field in dataclasses.fields(kind))
+        for key, required, default, meaning in describe_settings(kind)
         if key not in leave_out
     ]
 

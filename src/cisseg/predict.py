@@ -16,7 +16,15 @@ from cisseg.runtime.hardware import Hardware
 
 
 class TrainedModel:
-    """Call it on a file, a Pillow image or an RGB array, for each pixel's index in `classes`."""
+    """Call it on a file, a Pillow image or an RGB array, for each pixel's index in `classes`.
+
+    `load_model` makes one.
+
+    Args:
+        run: The stored run.
+        after: The name or position of the task whose weights it takes.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+    """
 
     def __init__(self, run: Results, after: str | int, device: str) -> None:
         self.classes = run.classes
@@ -40,7 +48,7 @@ class TrainedModel:
         return np.array(enlarged)
 
     def render(self, picture: Image.Image, mask: Pixels, kind: str = "overlay") -> Image.Image:
-        """`overlay`, `color`, `trainids` or `labelids`."""
+        """The `mask` of `picture` as an image of a `kind`: overlay, color, trainids or labelids."""
         ids = Image.fromarray(mask)
         if kind == "trainids":
             return ids

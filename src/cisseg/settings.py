@@ -2,15 +2,19 @@
 
 import dataclasses
 import inspect
+import json
+import re
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from types import GenericAlias
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import pydantic
 from pydantic.fields import FieldInfo
 from pydantic_core import ArgsKwargs, PydanticCustomError, to_jsonable_python
 
+from cisseg.docstrings import field_docstrings
 from cisseg.errors import suggest
 
 _VALIDATION = pydantic.ConfigDict(
@@ -18,9 +22,24 @@ _VALIDATION = pydantic.ConfigDict(
 )
 
 
+class _Help:
+    """A class's `__doc__`. It reads the source only when asked, which keeps imports quick."""
+
+    def __init__(self, written: str) -> None:
+        self.written = written
+
+    def __get__(self, instance: object, kind: type["Settings"]) -> str:
+        entries = "\n".join(map(_help_entry, describe_settings(kind)))
+        parts = [inspect.cleandoc(self.written), entries and f"Settings:\n{entries}"]
+        return "\n\n".join(filter(None, parts))
+
+
 @dataclass_transform(kw_only_default=True)
 class Settings:
-    """Every subclass is a dataclass whose annotated fields are checked on creation."""
+    """Every subclass is a dataclass whose annotated fields are checked on creation.
+
+    `help()` lists a subclass's fields, each with the docstring that stands below it.
+    """
 
     def __init_subclass__(cls) -> None:
         # A dataclass ignores `weight = 5` in a subclass, and would keep the parent's default.
@@ -29,7 +48,9 @@ class Settings:
             if inherited.name in vars(cls):
                 annotations.setdefault(inherited.name, inherited.type)
         cls.__annotations__ = annotations
+        written = cls.__doc__ or ""
         pydantic.dataclasses.dataclass(cls, config=_VALIDATION, kw_only=True)
+        cls.__doc__ = _Help(written)  # type: ignore[assignment]
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -43,6 +64,7 @@ class Settings:
 
     @classmethod
     def setting_names(cls) -> list[str]:
+        """The keys that it takes, in YAML and as arguments."""
         return [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
 
     @classmethod
@@ -71,14 +93,17 @@ class Plugin(Settings):
 
     @classmethod
     def is_builtin(cls) -> bool:
+        """Whether it is part of cisseg, and so goes by a short name."""
         return cls.__module__.startswith("cisseg.")
 
     @classmethod
     def plugin_name(cls) -> str:
+        """Its `name` in YAML."""
         return cls.__name__.lower() if cls.is_builtin() else f"{cls.__module__}:{cls.__qualname__}"
 
     @classmethod
     def builtins(cls) -> dict[str, type[Self]]:
+        """cisseg's own subclasses of this class, by name."""
         return {kind.plugin_name(): kind for kind in Plugin._builtins if issubclass(kind, cls)}
 
     @classmethod
@@ -112,6 +137,44 @@ class Plugin(Settings):
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.plugin_name(), **super().to_dict()}
+
+
+class Setting(NamedTuple):
+    """One setting, as `help()` and the config reference show it."""
+
+    key: str
+    required: bool
+    default: str
+    """As YAML would give it. Empty if it is none, or has settings of its own."""
+    meaning: str
+
+
+def describe_settings(kind: type[Settings]) -> list[Setting]:
+    """The settings of `kind`, each with its default and its docstring."""
+    meanings, described = field_docstrings(kind), []
+    for name in (field.name for field in dataclasses.fields(kind)):  # type: ignore[arg-type]
+        field: FieldInfo = kind.__pydantic_fields__[name]  # type: ignore[attr-defined]
+        default = "" if field.is_required() else _shown_default(field)
+        meaning = meanings.get(name, "")
+        described.append(Setting(field.alias or name, field.is_required(), default, meaning))
+    return described
+
+
+def _shown_default(field: FieldInfo) -> str:
+    value = field.get_default(call_default_factory=True)
+    if isinstance(value, Settings) or value is None:
+        return ""
+    if isinstance(value, list):
+        value = [item.plugin_name() if isinstance(item, Plugin) else item for item in value]
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _help_entry(setting: Setting) -> str:
+    default = "required" if setting.required else setting.default and f"default {setting.default}"
+    heading = f"{setting.key} ({default})" if default else setting.key
+    meaning = re.sub(r"\[([^]]+)\]\((\w+\.md)\S*?\)", r"\1 (docs/\2)", setting.meaning)
+    text = f"{heading}: {meaning}" if meaning else heading
+    return textwrap.fill(text, 92, initial_indent=" " * 4, subsequent_indent=" " * 8)
 
 
 def describe_errors(

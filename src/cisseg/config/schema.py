@@ -84,7 +84,7 @@ def load_config(*files: str | Path, overrides: Sequence[str] | Mapping[str, Any]
 
 
 def validate(schema: type[Schema], layers: Layers) -> Schema:
-    """The settings in `layers` as an object, or an error that names the file and the key."""
+    """The settings in `layers` as a `schema`, or an error that names the file and the key."""
     try:
         settings = schema(**layers.values)
     except ValidationError as failure:

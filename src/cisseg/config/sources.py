@@ -66,6 +66,7 @@ def _parse(content: str | bytes, source: object) -> Any:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """The mapping in the file at `path`. Scalars stay text, for the schema to convert."""
     if path.stat().st_size > _MAX_BYTES:
         raise CissegError(f"{path} is larger than 1 MB, the limit for a config.")
     content = _parse(path.read_bytes(), path)
@@ -75,7 +76,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def find_config(name: str | Path, beside: Path = Path()) -> Path:
-    """A file, with or without `.yaml`; failing that, the shipped config of that name."""
+    """The file `name` in the folder `beside`, with or without `.yaml`; else the shipped config."""
     shipped_name = Path(name).as_posix().removeprefix("configs/")
     for path in (beside / Path(name).expanduser(), SHIPPED / shipped_name):
         for candidate in (path, Path(f"{path}.yaml")):
@@ -95,6 +96,7 @@ class Layers:
         self._origins: list[tuple[Key, str]] = []
 
     def add_file(self, path: Path, heirs: tuple[Path, ...] = ()) -> None:
+        """Add the file at `path`, after its bases. `heirs` are the files that named it as base."""
         if path.resolve() in heirs:
             raise CissegError(f"{path} inherits from itself through `base`.")
         content = read_yaml(path)
@@ -108,6 +110,7 @@ class Layers:
         self.add(content, str(path))
 
     def add_override(self, override: str) -> None:
+        """Add an `override` of the form `key=value`."""
         key, equals, value = override.partition("=")
         if not equals:
             raise CissegError(f"'{override}' is not of the form key=value, such as train.lr=1e-4.")

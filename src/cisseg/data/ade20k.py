@@ -33,7 +33,10 @@ _FOLDERS = {"train": "training", "val": "validation"}
 
 
 class ADE20K(Dataset):
-    """ADEChallengeData2016: 150 classes. Its id 0, all other objects, is the class `background`."""
+    """The 150 classes of ADEChallengeData2016 (Zhou et al. 2017).
+
+    Its id 0, which stands for all other objects, is the class `background`.
+    """
 
     def class_names(self) -> Sequence[str]:
         return ADE20K_CLASSES

@@ -13,7 +13,13 @@ PaletteRule = Literal["auto", "indices", "greys"]
 
 
 class Frame(NamedTuple):
-    """An image and its mask. A frame that lacks either is left out and reported."""
+    """An image and its mask. A frame that lacks either is left out and reported.
+
+    Attributes:
+        id: Its name, which is unique in its split.
+        image: The picture's file.
+        mask: The labels' file.
+    """
 
     id: str
     image: Path | None

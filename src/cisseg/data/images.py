@@ -34,6 +34,7 @@ class Images:
 
     @classmethod
     def of(cls, split: Split, rows: Iterable[int], labelled: tuple[int, ...]) -> "Images":
+        """The frames of `split` at the positions `rows`, showing the classes `labelled`."""
         return cls(tuple(Entry(split, int(row), labelled) for row in rows))
 
     def __len__(self) -> int:
@@ -51,6 +52,7 @@ class Images:
         return Images(self.entries + other.entries)
 
     def take(self, indices: Iterable[int]) -> "Images":
+        """The images at `indices`, with the same labels."""
         return Images(tuple(self.entries[index] for index in indices))
 
     def label_table(self, index: int) -> Pixels:
@@ -84,14 +86,17 @@ class Images:
 
     @property
     def ids(self) -> list[str]:
+        """Each frame's name in its dataset."""
         return [split.ids[row] for split, row, _ in self.entries]
 
     @cached_property
     def sizes(self) -> NDArray[np.int64]:
+        """Frames × 2: each one's height and width."""
         return np.array([e.split.sizes[e.row] for e in self.entries], np.int64).reshape(-1, 2)
 
     @property
     def nbytes(self) -> int:
+        """The memory that they take when decoded, at 4 bytes a pixel."""
         return 4 * int(self.sizes.prod(1).sum())
 
     @cached_property

@@ -66,10 +66,14 @@ class ScenarioPlan(Settings):
         earlier: Mapping[str, Any] | None = None,
         finished: int = 0,
     ) -> Scenario:
-        """Check and decode the files under `data`. Without `cache`, store no decoded pixels.
+        """Check and decode the files, and return the `Scenario` that a `Trainer` takes.
 
-        `earlier` is the record of a run whose first `finished` tasks are done, with its
-        `Scenario.frame_record()` under "frames". Those tasks' training files may be gone.
+        Args:
+            data: The folder of datasets. Default: `$CISSEG_DATA`, or `./data`.
+            cache: Whether to store the decoded pixels.
+            earlier: The record of a run that this scenario continues, with its
+                `Scenario.frame_record()` under "frames".
+            finished: How many tasks that run has finished. Their training files may be gone.
         """
         builder = ScenarioBuilder(self, data_folder(data), self.classes, cache)
         if self.joint:

@@ -58,9 +58,17 @@ def split_frames(
     root: Path = Path(),
     left_out: Collection[str] = (),
 ) -> list[list[int]]:
-    """Each task's frames, as positions in `ids`. `counts` is frames × classes.
+    """Deal a dataset's frames to tasks. Returns each task's frames, as positions in `ids`.
 
-    Lists of ids are found under `root`, and may also name the frames that were `left_out`.
+    Args:
+        ids: The frames' names.
+        counts: Frames × classes: how many pixels each class has.
+        classes: The classes' names.
+        tasks: What each task asks for.
+        rule: `exclusive`, `overlapped` or `disjoint`, as in `scenario.split`.
+        seed: Seeds the even shares of `exclusive`.
+        root: The folder in which tasks' lists of ids are found.
+        left_out: Frames that were left out, which such a list may still name.
     """
 
     def holds(names: Sequence[str] | None) -> NDArray[np.bool_]:

@@ -15,6 +15,8 @@ _FROM_LABEL_IDS = dict.fromkeys(range(34), VOID) | {
 
 
 class StreetDataset(Dataset):
+    """A dataset with Cityscapes' 19 classes, in one of its known layouts."""
+
     abstract: ClassVar[bool] = True
     source: ClassVar[str]
 
@@ -37,6 +39,8 @@ class StreetDataset(Dataset):
 
 
 class Cityscapes(StreetDataset):
+    """German cities (Cordts et al. 2016), from `leftImg8bit/` and `gtFine/`."""
+
     source: ClassVar[str] = (
         "leftImg8bit_trainvaltest.zip and gtFine_trainvaltest.zip from "
         "https://www.cityscapes-dataset.com"
@@ -53,6 +57,8 @@ class Cityscapes(StreetDataset):
 
 
 class BDD100K(StreetDataset):
+    """Dashcam frames from the United States (Yu et al. 2020), in any release's layout."""
+
     source: ClassVar[str] = "'10K Images' and 'Segmentation' from https://bdd-data.berkeley.edu"
     pairing_advice: ClassVar[str] = (
         "The masks belong to the '10K Images' download; the 100K images are a different set."
@@ -77,6 +83,11 @@ class BDD100K(StreetDataset):
 
 
 class KITTI(StreetDataset):
+    """200 labelled frames of Karlsruhe (Geiger et al. 2012; Abu Alhaija et al. 2018).
+
+    It has no validation split, so 50 of the frames are scored and 150 train.
+    """
+
     source: ClassVar[str] = "data_semantics.zip from https://www.cvlibs.net/datasets/kitti"
 
     def frames(self, root: Path, split: str) -> list[Frame]:
@@ -95,6 +106,8 @@ class KITTI(StreetDataset):
 
 
 class ACDC(StreetDataset):
+    """Streets in fog, night, rain or snow (Sakaridis et al. 2021)."""
+
     source: ClassVar[str] = (
         "rgb_anon_trainvaltest.zip and gt_trainval.zip from https://acdc.vision.ee.ethz.ch"
     )

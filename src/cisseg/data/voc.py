@@ -24,7 +24,10 @@ _AUGMENTED = ("train_aug", "trainaug")
 
 
 class VOC(Dataset):
-    """Pascal VOC 2012 with SBD's masks. With `root` and `classes`, any dataset in that layout."""
+    """Pascal VOC 2012 (Everingham et al. 2010), with SBD's masks (Hariharan et al. 2011).
+
+    With `root` and `classes`, it reads any dataset in that layout.
+    """
 
     classes: Annotated[list[str], Field(min_length=2)] | None = None
     """The class of each mask value, from 0. Default: VOC's background and 20 classes."""

@@ -7,7 +7,15 @@ from torch import Tensor
 
 
 def local_pod(student: Tensor, teacher: Tensor, scales: Sequence[int] = (1, 2, 4)) -> Tensor:
-    """Per image, the distance between the row and column means of squared features, in tiles."""
+    """PLOP's feature distillation for each image (Douillard et al. 2021).
+
+    It is the distance between the row and column means of squared features, in tiles.
+
+    Args:
+        student: A feature map, batch × channels × height × width.
+        teacher: The teacher's map of the same layer.
+        scales: For each n, the map is cut into n × n tiles.
+    """
     # Means are linear, so subtracting first pools once instead of twice.
     change = student.float().square().sub_(teacher.float().square())
     return torch.linalg.vector_norm(_strips(change, scales), dim=1)

@@ -39,7 +39,7 @@ class _Figure(Figure):
 
 
 def as_png(figure: Figure) -> bytes:
-    """The figure as a PNG file's content."""
+    """The content of a PNG file that shows `figure`."""
     output = io.BytesIO()
     figure.savefig(output, format="png", pil_kwargs={"compress_level": 3})
     return output.getvalue()
@@ -98,7 +98,12 @@ def _class_axis(axes: Axes, run: Scores) -> list[int]:
 
 
 def miou_over_tasks(runs: Runs, split: str = "val") -> Figure:
-    """The mIoU of all classes and domains seen so far; bands are ± one standard deviation."""
+    """The mIoU of all classes and domains seen so far; bands are ± one standard deviation.
+
+    Args:
+        runs: Results, as from `load_results`.
+        split: `val` or `holdout`.
+    """
     rows = _rows(runs)
     names = _task_names(rows[0].first)
     figure = _Figure(7, max(3.6, 0.22 * len(rows)))
@@ -125,7 +130,13 @@ def miou_over_tasks(runs: Runs, split: str = "val") -> Figure:
 
 
 def forgetting_heatmap(runs: Runs, domain: str | None = None, split: str = "val") -> Figure:
-    """Points of IoU that each class lost from its best before the last task, in one domain."""
+    """Points of IoU that each class lost from its best before the last task, in one domain.
+
+    Args:
+        runs: Results, as from `load_results`.
+        domain: Its name in tables. Default: the first.
+        split: `val` or `holdout`.
+    """
     rows = [row for row in _rows(runs) if not row.first.is_joint]
     if not rows:
         raise CissegError("Joint training has no earlier task to forget.")
@@ -151,7 +162,13 @@ def forgetting_heatmap(runs: Runs, domain: str | None = None, split: str = "val"
 
 
 def confusion_by_task(runs: Runs, domain: str | None = None, split: str = "val") -> Figure:
-    """One method's final confusion. Colour right of a task's block is old classes taken for new."""
+    """One method's final confusion. Colour right of a task's block is old classes taken for new.
+
+    Args:
+        runs: One method's results, at one seed or several.
+        domain: Its name in tables. Default: the first.
+        split: `val` or `holdout`.
+    """
     row, *others = _rows(runs)
     if others:
         raise CissegError("A confusion matrix shows one method. Pass its runs alone.")
@@ -174,9 +191,10 @@ def confusion_by_task(runs: Runs, domain: str | None = None, split: str = "val")
 
 
 def class_distribution(runs: Runs) -> Figure:
-    """The paper's Figs. 2 and 3. Hollow bars are present in a task's images but unlabelled.
+    """Each class's share of each task's pixels, in the scenario of `runs`.
 
-    Many tasks get a heat map in place of bars, with dots on the labelled classes.
+    These are Figs. 2 and 3 of Kalb et al. 2021. Hollow bars are present in a task's images but
+    unlabelled. Many tasks get a heat map in place of bars, with dots on the labelled classes.
     """
     run = _rows(runs)[0].first
     tasks, order = run.scenario["tasks"], _by_task(run)[0]
@@ -223,6 +241,11 @@ def predictions(runs: Runs, domain: str | None = None, sample: int = 0) -> Figur
     """One validation image, as each method (its first seed) predicts it after each task.
 
     Of many tasks it shows six, from the first to the last.
+
+    Args:
+        runs: Results that have a folder.
+        domain: Its name in tables. Default: the first.
+        sample: Which of the images in the runs' `samples/` to show, from 0.
     """
     rows = _rows(runs)
     example = rows[0].first

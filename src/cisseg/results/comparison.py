@@ -78,7 +78,7 @@ class Comparison:
         return records
 
     def format(self, kind: str = "text") -> str:
-        """`text`, `markdown`, `latex`, `html`, `csv` or `json`."""
+        """The tables as a string of that `kind`: text, markdown, latex, html, csv or json."""
         if kind == "json":
             return json.dumps(self.records(), indent=1)
         if kind == "csv":

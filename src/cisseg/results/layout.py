@@ -23,9 +23,11 @@ class RunFiles:
         self.lock = folder / ".lock"
 
     def weights(self, task: int) -> Path:
+        """The network after that `task`."""
         return self.folder / "weights" / f"task{task + 1}.pt"
 
     def sample(self, task: int, domain: int, number: int) -> Path:
+        """The picture of a `domain`'s validation image with that `number`, after a `task`."""
         return self.folder / "samples" / f"task{task + 1}-domain{domain + 1}-{number + 1}.png"
 
 
@@ -42,7 +44,7 @@ def check_format(content: Any, path: Path) -> dict[str, Any]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The content of a run's JSON file."""
+    """The content of the run's JSON file at `path`, in a format that this version can read."""
     try:
         return check_format(json.loads(path.read_bytes()), path)
     except (OSError, ValueError, RecursionError) as error:

@@ -11,7 +11,17 @@ from cisseg.results.scores import Scores
 
 
 class Results(Scores):
-    """A run's scores, such as `miou()` and `class_iou()`. It prints as its table."""
+    """One run's scores, such as `miou()` and `class_iou()`. It prints as its table.
+
+    `Trainer.fit`, `train` and `load_results` return it. Scores are in percent, and None or NaN
+    where they do not exist. In its methods, `after` is a task's name or position (default: the last
+    one that finished), and `split` is `val` or `holdout`.
+
+    Args:
+        record: The content of the run's `run.json`.
+        stages: One for each finished task, as in `results.json`.
+        path: The run's folder, if it has one.
+    """
 
     @classmethod
     def load(cls, folder: str | Path) -> "Results":
@@ -42,7 +52,7 @@ Source = Scores | str | Path
 
 
 def load_results(*paths: str | Path) -> list[Results]:
-    """Every run at or below `paths`."""
+    """The `Results` of every run at or below `paths`. It reads no weights and no data."""
     return [Results.load(folder) for folder in find_runs(paths)]
 
 
@@ -53,9 +63,10 @@ def compare(
     measures: bool = False,
     paper: bool = False,
 ) -> Comparison:
-    """Tables of results, of run folders, or of folders of runs.
+    """Tables of several runs, with seeds averaged. They print, and `format("latex")` gives LaTeX.
 
     Args:
+        runs: Results, runs' folders, or folders of runs.
         split: `val`, or `holdout` for choosing settings.
         per_class: Add each class's IoU.
         measures: Add forgetting, transfer and costs.

@@ -19,7 +19,11 @@ _LEAST_PRECISION = 0.02
 
 
 class Calibrate(Strategy):
-    """Lets rare classes be predicted. It reads no label, and changes no training step."""
+    """Shifts each class's logit after a task, so that rare classes get predicted.
+
+    It is cisseg's own, and goes with any method: `[CIL(), Calibrate()]`. It reads no label, and
+    changes no training step.
+    """
 
     acts_on_first_task: ClassVar[bool] = False
     trains: ClassVar[bool] = False

@@ -13,7 +13,7 @@ from cisseg.strategies.strategy import Strategy
 
 
 def CILReplay(size: int = 32) -> list[Strategy]:
-    """The paper's CIL+R, with `size` stored images."""
+    """CIL+R of Kalb et al. 2021: the list `[CIL(), Replay(size=size)]`, with `size` exemplars."""
     return [CIL(), Replay(size=size)]
 
 

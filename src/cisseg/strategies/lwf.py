@@ -13,7 +13,10 @@ from cisseg.strategies.strategy import Strategy
 
 
 class LwF(Strategy):
-    """Cross-entropy plus λ times the teacher's distillation on all pixels (Li and Hoiem 2017)."""
+    """Cross-entropy plus λ times the teacher's distillation on all pixels.
+
+    Li and Hoiem 2017, "Learning without forgetting".
+    """
 
     heads: ClassVar[Heads | None] = "shared"
     acts_on_first_task: ClassVar[bool] = False

@@ -19,7 +19,11 @@ _ShareOfBatch = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Mosaic(Strategy):
-    """Cuts a few stored images into ever new ones, and asks of each pixel only what is known."""
+    """Distillation with a few exemplars, which are spliced and pasted into ever new samples.
+
+    It is cisseg's own method for new classes, new domains and both at once; docs/methods.md gives
+    its loss.
+    """
 
     heads: ClassVar[Heads | None] = "shared"
     acts_on_first_task: ClassVar[bool] = False

@@ -102,7 +102,10 @@ class GradientPenalty(Penalty):
 
 
 class EWC(GradientPenalty):
-    """Elastic weight consolidation (Kirkpatrick et al. 2017), with the empirical Fisher."""
+    """Elastic weight consolidation: a weight matters by its empirical Fisher information.
+
+    Kirkpatrick et al. 2017, "Overcoming catastrophic forgetting in neural networks".
+    """
 
     weight: NonNegativeFloat = 1e5
     """λ."""
@@ -115,7 +118,10 @@ class EWC(GradientPenalty):
 
 
 class MAS(GradientPenalty):
-    """Memory aware synapses (Aljundi et al. 2018)."""
+    """A weight matters by how much it changes the size of the logits.
+
+    Aljundi et al. 2018, "Memory aware synapses: learning what (not) to forget".
+    """
 
     weight: NonNegativeFloat = 10
     """λ."""

@@ -11,7 +11,10 @@ from cisseg.strategies.strategy import Strategy
 
 
 class Replay(Strategy):
-    """Half of each batch is stored images, with the labels of their own task."""
+    """Half of each batch is exemplars of earlier tasks, with those tasks' labels.
+
+    This is the naive replay of Kalb et al. 2021.
+    """
 
     # Under one shared softmax, old classes occur only in the few stored images, and the network
     # learns to recognise those images instead of the classes.

@@ -67,7 +67,13 @@ class Job(NamedTuple):
 
 
 def load_sweep(files: Sequence[str], overrides: Sequence[str] = ()) -> tuple[SweepPlan, list[Job]]:
-    """The first file is the sweep. Overrides of its own keys change it; others go to every run."""
+    """Read and check a sweep. Returns its plan and its runs, for `run_sweep`.
+
+    Args:
+        files: The sweep's file, and then configs that override every run.
+        overrides: `key=value` strings. One of the sweep's own keys changes the sweep; any other
+            goes to every run.
+    """
     path = find_config(files[0])
     if not {"methods", "base"} & read_yaml(path).keys():
         raise CissegError(
