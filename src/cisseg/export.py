@@ -13,7 +13,7 @@ from torch.export import Dim, ExportedProgram
 
 from cisseg.errors import CissegError
 from cisseg.files import atomic_write
-from cisseg.models.scale import TrainedScale, nearest_whole, resize_images
+from cisseg.models.scale import TrainedScale, larger, nearest_whole, resize_images
 from cisseg.predict import TrainedModel, load_model
 from cisseg.results import Results
 
@@ -45,9 +45,10 @@ def export_model(run: str | Path | Results, out: str | Path, after: str | int = 
     try:
         content = serialize(_traced(_Exported(model).eval()), json.dumps(classes))
     except Exception as error:  # Tracers fail in many ways, with pages of advice.
-        while error.__cause__:
-            error = error.__cause__
-        reason = str(error).strip().partition("\n")[0][:300]
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        reason = str(cause).strip().partition("\n")[0][:300]
         raise CissegError(
             f"This network cannot be exported to {out.suffix} for images of any size: {reason}"
         ) from error
@@ -103,7 +104,7 @@ class _UnknownScale(NamedTuple):
 def _at_height(images: Tensor, height: int) -> Tensor:
     """As Pillow resizes: across and then down, with whole numbers after each pass."""
     rows, columns = images.shape[-2:]
-    width = torch.sym_max(nearest_whole(columns * height, rows), 1)
+    width = larger(nearest_whole(columns * height, rows), 1)
     for size in ((rows, width), (height, width)):
         images = (resize_images(images, size) + 0.5).floor()
     return images

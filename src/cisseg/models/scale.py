@@ -1,12 +1,16 @@
 """The scale at which a network sees whole images."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+# `max` and `min` that also take the symbolic sizes of an export.
+larger = cast(Callable[[int, int], int], torch.sym_max)
+_smaller = cast(Callable[[int, int], int], torch.sym_min)
 
 
 class TrainedScale(NamedTuple):
@@ -19,8 +23,8 @@ class TrainedScale(NamedTuple):
         """Of the sizes at which training would have shown such an image, the nearest to its own."""
         smallest, largest = (self._size_at(zoom, height, width) for zoom in self.zoom)
         return (
-            torch.sym_min(torch.sym_max(height, smallest[0]), largest[0]),
-            torch.sym_min(torch.sym_max(width, smallest[1]), largest[1]),
+            _smaller(larger(height, smallest[0]), largest[0]),
+            _smaller(larger(width, smallest[1]), largest[1]),
         )
 
     def _size_at(self, zoom: float, height: int, width: int) -> tuple[int, int]:
@@ -29,8 +33,8 @@ class TrainedScale(NamedTuple):
         times, over = Fraction(zoom).limit_denominator(1000).as_integer_ratio()
         rows, columns = (side * times for side in self.crop)
         return (
-            torch.sym_max(nearest_whole(rows, over), nearest_whole(columns * height, over * width)),
-            torch.sym_max(nearest_whole(columns, over), nearest_whole(rows * width, over * height)),
+            larger(nearest_whole(rows, over), nearest_whole(columns * height, over * width)),
+            larger(nearest_whole(columns, over), nearest_whole(rows * width, over * height)),
         )
 
 

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cisseg.errors import CissegError
+from cisseg.models.scale import larger
 
 _ANY_SIZE = ("dynamic_img_size", True), ("strict_img_size", False)
 """How timm lifts a fixed input size: for plain transformers, and for windowed ones."""
@@ -70,7 +71,7 @@ class TimmEncoder(nn.Module):
         # In whole numbers, so that an export computes the same size.
         numerator, denominator = self.enlarge
         unit = denominator * self.multiple
-        return torch.sym_max((side * numerator + unit // 2) // unit, 1) * self.multiple
+        return larger((side * numerator + unit // 2) // unit, 1) * self.multiple
 
     def _maps(self, images: Tensor) -> list[Tensor]:
         if not hasattr(self.network, "forward_intermediates"):
