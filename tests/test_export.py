@@ -51,6 +51,7 @@ def trained(data, tmp_path_factory):
         if not (folder / case).exists():
             plan = load_config("class_inc/cil", overrides={"scenario.height": height}).scenario
             options = {"precision": "fp32", "epochs": 1, "lr": 0.005}
+            options |= {"crop": (32, 48)} if case == "vit" else {}  # More than one patch high.
             trainer(plan.build(data), strategies, model, folder / case, **options).fit()
         return folder / case
 

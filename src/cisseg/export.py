@@ -96,8 +96,10 @@ class _UnknownScale(NamedTuple):
     def size_for(self, height: int, width: int) -> tuple[Any, ...]:
         size = self.scale.size_for(height, width) if self.scale else (height, width)
         hidden = tuple(torch.full((1,), side, dtype=torch.int64).sum().item() for side in size)
-        for side in hidden:
-            torch.sym_constrain_range(side, min=2)
+        # torch 2.11 traces a convolution only if it can tell that its maps have several pixels.
+        least = [side * self.scale.zoom[0] for side in self.scale.crop] if self.scale else [2, 2]
+        for side, bound in zip(hidden, least, strict=True):
+            torch.sym_constrain_range(side, min=int(bound))
         return hidden
 
 
