@@ -20,7 +20,7 @@ train:
   betas: [0.9, 0.99]
   weight_decay: 0.05
   patience: null
-  # As on VOC, every method goes on at a tenth of the rate.
+  # As on VOC, all methods go on at one lower rate. VOC's tenth is too low for tasks this short.
   later:
-    lr: 2e-4
+    lr: 1e-3
     epochs: 4
