@@ -81,7 +81,8 @@ class _Planner:
             if self.index > 0 or strategy.acts_on_first_task:
                 strategy.begin_task(self._context(position))
         objective = self._objective()
-        synchronize_layers(objective.strategy_modules, self.hardware.device)
+        for modules in (objective.strategy_modules, self.network.adapters):
+            synchronize_layers(modules, self.hardware.device)
         if objective.teacher is None:
             self.previous = None
 

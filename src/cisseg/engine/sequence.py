@@ -52,7 +52,7 @@ class TaskSequence:
 
         started = time.monotonic()
         program = make_program(experiment, self.network, index, self._earlier_shares())
-        self._check_network()
+        self._check_network(program)
         seconds = time.monotonic() - started
         progress = self._train(program)
         stored_bytes = self._stored_bytes(program)
@@ -60,7 +60,7 @@ class TaskSequence:
         started = time.monotonic()
         program.end_task()
         seconds += progress.seconds + time.monotonic() - started
-        self._check_network()
+        self._check_network(program)
         task = program.task
         stage = {
             "name": task.name,
@@ -127,10 +127,10 @@ class TaskSequence:
         training = [recipe.identity(), recipe.compile, recipe.capture, program.seed]
         return first_task_key([architecture, data, training, program.hardware.describe()])
 
-    def _check_network(self) -> None:
+    def _check_network(self, program: TaskProgram) -> None:
         has_plugins = not all(strategy.is_builtin() for strategy in self.experiment.strategies)
         if has_plugins and self.folder.path:
-            refuse_unstorable(self.network, self.experiment.hardware.device)
+            refuse_unstorable(self.network, program.recipe.crop, program.hardware.device)
 
     def _steps_so_far(self) -> int:
         return sum(stage["steps"] for stage in self.checkpoint.stages)

@@ -44,7 +44,7 @@ def _restore(network: Segmenter, content: dict[str, Any]) -> None:
 
 
 @torch.no_grad()
-def refuse_unstorable(network: Segmenter, device: torch.device) -> None:
+def refuse_unstorable(network: Segmenter, crop: tuple[int, int], device: torch.device) -> None:
     """Refuse a network that a strategy has changed in a way that its stored form would lack."""
     advice = (
         "Give a strategy's modules to task.add_module(name, module), and add after=layer for one "
@@ -60,7 +60,7 @@ def refuse_unstorable(network: Segmenter, device: torch.device) -> None:
                 f"A strategy changed the network's layers ({some(foreign) or error}), so the run "
                 f"could not be resumed or used to predict. {advice}"
             ) from error
-        images = torch.randn(1, 3, 64, 64).to(device)
+        images = torch.randn(1, 3, *crop).to(device)
     own, theirs = (each.to(device).eval()(images)[0] for each in (network, restored))
     if not torch.allclose(
         own, theirs, rtol=0, atol=1e-2 * float(own.abs().max().nan_to_num()), equal_nan=True
