@@ -85,7 +85,9 @@ def assert_predicts_alike(exported, model, data):
 
 
 @pytest.mark.parametrize("suffix", ["onnx", "pt2"])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=[] if c == "tiny" else pytest.mark.slow) for c in CASES]
+)
 def test_an_exports_argmax_is_predicts_mask(case, suffix, trained, data, tmp_path):
     run, out = trained(case), tmp_path / f"new/model.{suffix}"
     model = load_model(run, device="cpu")

@@ -18,7 +18,10 @@ def many_classes(tmp_path_factory):
     for split in ("train", "val"):
         for index in range(2):
             save(root / f"{split}/{index}.png", rng.integers(256, size=(64, 64, 3), dtype=np.uint8))
-            save(root / f"{split}_masks/{index}.png", rng.integers(151, size=(64, 64), dtype=np.uint8))
+            save(
+                root / f"{split}_masks/{index}.png",
+                rng.integers(151, size=(64, 64), dtype=np.uint8),
+            )
     names = [f"class {number}" for number in range(151)]
     splits = {s: {"images": s, "masks": f"{s}_masks"} for s in ("train", "val")}
     return ScenarioPlan(
@@ -50,5 +53,7 @@ def test_half_of_ade20ks_batch_fits_a_24_gb_card(many_classes, method, monkeypat
         for _ in range(2):
             training.update(training.losses)
     peak = torch.cuda.max_memory_reserved() / 2**30
-    print(f"{method}: {peak:.1f} GiB reserved, {torch.cuda.max_memory_allocated() / 2**30:.1f} used")
+    print(
+        f"{method}: {peak:.1f} GiB reserved, {torch.cuda.max_memory_allocated() / 2**30:.1f} used"
+    )
     assert peak < 22  # The rest is for CUDA's context, cuDNN's workspace and DDP's buckets.

@@ -4,13 +4,13 @@ import copy
 
 import pytest
 import torch
-from helpers import assert_same_weights, context_for, loaded, program_for, trainer
+from helpers import assert_same_weights, context_for, loaded, program_for, signal_at, trainer
 from plugins import Tiny
 from torch import nn
 
 from cisseg import Callback, load_model
 from cisseg.classes import VOID
-from cisseg.errors import CissegError
+from cisseg.errors import CissegError, Interrupted
 from cisseg.models import ERFNet, normalize
 from cisseg.strategies import CIL, FE, LwF, Strategy
 
@@ -105,6 +105,19 @@ class Orphan(Strategy):
         return {"term": self.projector(step.features[0].float()).mean()}
 
 
+class OrphanInState(Strategy):
+    def begin_task(self, task):
+        self.state["scale"] = torch.ones((), requires_grad=True)
+
+    def losses(self, step):
+        return {"term": self.state["scale"] * step.logits.mean()}
+
+
+class ReturnsNothing(Strategy):
+    def losses(self, step):
+        step.logits.mean()
+
+
 class Attaches(Strategy):
     def begin_task(self, task):
         task.model.projector = nn.Conv2d(8, 1, 1)
@@ -124,6 +137,8 @@ class AdaptsWhatNeverRuns(Strategy):
     ("strategy", "message"),
     [
         (Orphan(), r"Orphan\.projector gets gradients, but no optimizer holds it"),
+        (OrphanInState(), r"OrphanInState\.state\['scale'\] gets gradients"),
+        (ReturnsNothing(), "must return a dict"),
         (Attaches(), r"changed the network's layers \(projector\.bias, projector\.weight\)"),
         (Hooks(), "changed what the network computes"),
         (AdaptsWhatNeverRuns(), "'shift' has no effect"),
@@ -200,6 +215,44 @@ def test_edited_code_is_another_run(classes, tmp_path):
     assert trainer(classes, [plugin(0.1)], out=tmp_path, epochs=1).fit().miou() == before.miou()
     with pytest.raises(CissegError, match="code was edited"):
         trainer(classes, [plugin(0.2)], out=tmp_path, epochs=1).fit()
+
+
+def test_a_stored_network_whose_code_was_edited_is_not_scored(classes, tmp_path, monkeypatch):
+    trainer(classes, [Adapts()], out=tmp_path, epochs=1).fit()
+    forward = Shift.forward
+    monkeypatch.setattr(Shift, "forward", lambda *arguments: forward(*arguments).clone())
+    assert "shift" in load_model(tmp_path).network.adapters
+    monkeypatch.setattr(Shift, "forward", lambda *arguments: 2 * forward(*arguments))
+    with pytest.raises(CissegError, match="has been edited"):
+        load_model(tmp_path)
+
+
+class Careless(Strategy):
+    """Shares its state between runs, keeps a live weight there, and runs the student itself."""
+
+    state = {}  # noqa: RUF012
+
+    def begin_task(self, task):
+        task.model(torch.ones(2, 3, 16, 32))
+        self.state["count"] = self.state.get("count", torch.tensor(0)) + 1
+
+    def losses(self, step):
+        self.state["count"] = self.state["count"] + 0.25
+        weight = step.model.encoder[0].weight
+        drift = weight - self.state.get("anchor", weight)
+        return {"term": self.state["count"] * drift.square().sum()}
+
+    def end_task(self, task):
+        self.state["anchor"] = task.model.encoder[0].weight.detach()
+
+
+def test_a_folder_a_resume_and_earlier_runs_change_nothing_for_a_careless_plugin(classes, tmp_path):
+    whole, resumed = (trainer(classes, [Careless()], out=out) for out in (None, tmp_path))
+    whole.fit()
+    with signal_at(1, 2), pytest.raises(Interrupted):
+        resumed.fit()
+    resumed.fit()
+    assert_same_weights(whole.network, resumed.network)
 
 
 class Clips(Strategy):

@@ -12,9 +12,9 @@ from cisseg.errors import CissegError
 _FOREIGN = {
     r"(on_)?(after|post)_(backward|grad\w*)|(on_)?before_optim\w*": "before_update",
     r"(on_)?(after|post)_(training_iteration|step|batch|optim\w*)|\w+_batch_end": "after_update",
-    r"(on_)?(after|post|end|finish)_(train\w*|task|exp\w*)|on_\w+_end|teardown": "end_task",
+    r"(on_)?(after|post|end|finish)_(train\w*|task|exp\w*)|on_\w+_end|end|teardown": "end_task",
     r"(on_)?(before|pre|begin|start)_(train\w*|task|exp\w*)|on_\w+_(start|begin)": "begin_task",
-    r"setup|configure_optimizers": "begin_task",
+    r"begin|setup|configure_optimizers": "begin_task",
     r"(on_)?before_(forward|batch)|augment|transform": "edit_batch",
     r"observe|forward|criterion|penalty|training_step|(\w+_)?loss(es)?": "losses",
     r"(on_)?(before_backward|after_forward)": "losses",
@@ -34,10 +34,9 @@ def refuse_stray_hooks(kind: type, base: type, hooks: Sequence[str]) -> None:
         for name, member in vars(parent).items()
     }
     used = {name for own, member in members.items() for name in _names_in(member) if name != own}
-    settings = getattr(kind, "__dataclass_fields__", {})
     switches = [name for name in inspect.get_annotations(base) if name not in hooks]
     for name, member in members.items():
-        if name.startswith("_") or name in used or name in settings or hasattr(base, name):
+        if name.startswith("_") or name in used or hasattr(base, name):
             continue
         if not any(_code_of(member)):
             for switch in get_close_matches(name, switches, n=1, cutoff=0.85):

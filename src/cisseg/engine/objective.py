@@ -1,6 +1,6 @@
 """From a batch to named losses: one student pass, at most one teacher pass, the strategies."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -109,7 +109,10 @@ class Objective(nn.Module):
         """The strategies' terms, and the cross-entropy unless one of them replaces it."""
         terms: dict[str, Tensor] = {}
         for strategy in self.strategies:
-            for name, value in strategy.losses(step).items():
+            named = strategy.losses(step)
+            if not isinstance(named, Mapping):
+                raise CissegError(f"{strategy.title}.losses must return a dict of named losses.")
+            for name, value in named.items():
                 if name == "ce" and name in terms:
                     raise CissegError("Two of the strategies replace the cross-entropy. Keep one.")
                 if not isinstance(value, Tensor) or value.ndim:

@@ -112,7 +112,7 @@ class _Planner:
             background = BACKGROUND
         torch.manual_seed(derive_seed(self.experiment.seed, self.index))
         network.add_classes([*([] if background is None else [background]), *self.task.classes])
-        network.to(self.hardware.device).channels_last().thaw()
+        network.to(self.hardware.device).channels_last().eval().thaw()
         network.scale = TrainedScale(self.recipe.crop, self.recipe.scale)
         synchronize_layers(network, self.hardware.device)
         network.adapters.connect(network)
@@ -122,6 +122,7 @@ class _Planner:
 
     def _end_task(self) -> None:
         self.hardware.seed(derive_seed(self.experiment.seed, self.index, 0))
+        self.network.eval()
         order = sorted(range(len(self.strategies)), key=lambda i: not self.strategies[i].trains)
         for position in order:
             self.strategies[position].end_task(self._context(position))

@@ -44,15 +44,15 @@ class TaskSequence:
     def _learn_next(self) -> None:
         experiment, stages = self.experiment, self.checkpoint.stages
         index, strategies = len(stages), experiment.strategies
-        for strategy in strategies:
-            device = experiment.hardware.device
-            strategy.state.update({name: v.to(device) for name, v in strategy.state.items()})
         # A resume calls begin_task again, and must show it the state that it saw the first time.
         self.checkpoint.states = copy_states(strategies)
+        for strategy in strategies:
+            strategy.state.clear()  # Or it might go on sharing memory with the network's weights.
+        restore_states(strategies, self.checkpoint.states, experiment.hardware.device)
 
         started = time.monotonic()
         program = make_program(experiment, self.network, index, self._earlier_shares())
-        self._check_network(program)
+        self._check_network()
         seconds = time.monotonic() - started
         progress = self._train(program)
         stored_bytes = self._stored_bytes(program)
@@ -60,7 +60,7 @@ class TaskSequence:
         started = time.monotonic()
         program.end_task()
         seconds += progress.seconds + time.monotonic() - started
-        self._check_network(program)
+        self._check_network()
         task = program.task
         stage = {
             "name": task.name,
@@ -127,10 +127,10 @@ class TaskSequence:
         training = [recipe.identity(), recipe.compile, recipe.capture, program.seed]
         return first_task_key([architecture, data, training, program.hardware.describe()])
 
-    def _check_network(self, program: TaskProgram) -> None:
+    def _check_network(self) -> None:
         has_plugins = not all(strategy.is_builtin() for strategy in self.experiment.strategies)
         if has_plugins and self.folder.path:
-            refuse_unstorable(self.network, program.recipe.crop, program.hardware.device)
+            refuse_unstorable(self.network)
 
     def _steps_so_far(self) -> int:
         return sum(stage["steps"] for stage in self.checkpoint.stages)

@@ -9,6 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 from cisseg.engine.optimizer import Optimizer
 from cisseg.engine.program import TaskProgram, derive_seed
 from cisseg.engine.trainable import refuse_untrained
+from cisseg.errors import CissegError
 from cisseg.pipeline.augment import GEOMETRY_COLUMNS, augment
 from cisseg.pipeline.feed import Feed, ResidentFeed, StreamedFeed
 from cisseg.pipeline.sampling import NOISE_STEPS, Sampler
@@ -93,6 +94,8 @@ class TrainingStep:
         batch = Batch(images, labels, noise, program.replayed.per_batch)
         for strategy in self._editors:
             batch = strategy.edit_batch(batch)
+            if not isinstance(batch, Batch):
+                raise CissegError(f"{strategy.title}.edit_batch must return the batch.")
         return batch
 
     def losses(self, nudge: float = 0) -> dict[str, Tensor]:

@@ -1,7 +1,7 @@
 """Which parameters a task trains, at which rate, and which it must leave alone."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -60,17 +60,18 @@ def parameter_groups(
 
 def refuse_untrained(program: TaskProgram, loss: Tensor) -> None:
     """Refuse parameters that `loss` needs and no optimizer holds, and adapters that it skips."""
-    reached = _parameters_behind(loss)
+    reached = _leaves_behind(loss)
     groups = [group.parameters for group in program.parameter_groups]
     for strategy in program.objective.strategies:
         for value in vars(strategy).values():
             if isinstance(value, torch.optim.Optimizer):
                 groups += [group["params"] for group in value.param_groups]
-    for orphan in reached - {weight for group in groups for weight in group}:
-        raise CissegError(
-            f"{_owner(program, orphan)} gets gradients, but no optimizer holds it. In begin_task, "
-            "give its module to task.add_module(name, module), or turn off its requires_grad."
-        )
+    for leaf in reached - {weight for group in groups for weight in group}:
+        if orphan := _name_of(leaf, program):
+            raise CissegError(
+                f"{orphan} gets gradients, but no optimizer holds it. In begin_task, give its "
+                "module to task.add_module(name, module), or turn off its requires_grad."
+            )
     for name in program.new_adapters:
         adapter = program.network.adapters[name]
         if _trains(adapter) and reached.isdisjoint(adapter.parameters()):
@@ -80,7 +81,7 @@ def refuse_untrained(program: TaskProgram, loss: Tensor) -> None:
             )
 
 
-def _parameters_behind(loss: Tensor) -> set[Tensor]:
+def _leaves_behind(loss: Tensor) -> set[Tensor]:
     found, seen, pending = set(), set(), [loss.grad_fn]
     while pending:
         node = pending.pop()
@@ -88,18 +89,18 @@ def _parameters_behind(loss: Tensor) -> set[Tensor]:
             continue
         seen.add(node)
         leaf = getattr(node, "variable", None)
-        if isinstance(leaf, nn.Parameter):
+        if leaf is not None:
             found.add(leaf)
         pending += [earlier for earlier, _ in node.next_functions]
-    return found  # type: ignore[return-value]
+    return found
 
 
-def _owner(program: TaskProgram, orphan: Tensor) -> str:
+def _name_of(leaf: Tensor, program: TaskProgram) -> str | None:
+    """None for a tensor that lives for one step, such as an image that a method attacks."""
     for strategy in program.objective.strategies:
-        for name, value in vars(strategy).items():
-            weights: Iterable[object] = (
-                value.parameters() if isinstance(value, nn.Module) else [value]
-            )
-            if any(weight is orphan for weight in weights):
+        kept = vars(strategy) | {f"state['{key}']": value for key, value in strategy.state.items()}
+        for name, value in kept.items():
+            weights = list(value.parameters()) if isinstance(value, nn.Module) else [value]
+            if any(weight is leaf for weight in weights):
                 return f"{type(strategy).__name__}.{name}"
-    return f"A parameter of shape {list(orphan.shape)}"
+    return f"A parameter of shape {list(leaf.shape)}" if isinstance(leaf, nn.Parameter) else None

@@ -9,7 +9,7 @@ from cisseg.metrics import class_iou, mean_score
 
 # Below these, a score says more about the few images than about the network.
 MIN_IMAGES = 10
-MIN_IMAGES_OF_CLASS = 3
+MIN_IMAGES_OF_CLASS = 2  # As many as show a train in the hold-out of the paper's S2.
 MIN_PIXELS_OF_CLASS = 1000
 
 

@@ -53,9 +53,11 @@ def copy_states(strategies: Sequence[Strategy]) -> States:
 def restore_states(strategies: Sequence[Strategy], states: States, device: torch.device) -> None:
     """In place where a tensor exists, since `begin_task` may have kept a reference to it."""
     for strategy, state in zip(strategies, states, strict=True):
+        for name in strategy.state.keys() - state.keys():
+            del strategy.state[name]
         for name, value in state.items():
             present = strategy.state.get(name)
-            if present is not None and present.shape == value.shape:
+            if present is not None and (present.shape, present.dtype) == (value.shape, value.dtype):
                 present.detach().copy_(value)
             else:
                 strategy.state[name] = value.to(device, copy=True)

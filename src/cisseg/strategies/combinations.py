@@ -32,6 +32,8 @@ def combine(strategies: Sequence[Strategy], recipe: Recipe) -> list[Strategy]:
     for position, strategy in enumerate(strategies):
         others = [*strategies[:position], *strategies[position + 1 :]]
         combined.append(copy.deepcopy(strategy))
+        # A class's own `state = {}` would be shared by all runs in this process.
+        vars(combined[-1])["state"] = copy.deepcopy(strategy.state)
         vars(combined[-1]).update(strategy.implied_settings(recipe, others))
     return combined
 
@@ -45,4 +47,6 @@ def method_title(strategies: Sequence[Strategy], joint: bool = False) -> str:
 def preferred_heads(strategies: Sequence[Strategy]) -> Heads:
     """A decoder per task only if none of them asks for a shared one, and one asks for that."""
     preferences = {strategy.heads for strategy in strategies} - {None}
+    if unknown := preferences - {"shared", "per_task"}:
+        raise CissegError(f"A strategy's `heads` is 'shared' or 'per_task', not {unknown.pop()!r}.")
     return "per_task" if preferences == {"per_task"} else "shared"
