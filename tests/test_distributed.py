@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pytest
 import torch
 from helpers import ROOT, assert_same_weights, matrices, run_python, train_cil
 from two_processes import measure
@@ -24,6 +25,7 @@ def test_two_processes_compute_what_one_does(data, tmp_path):
     torch.testing.assert_close(two, one, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_processes_resume(data, tmp_path):
     marker = tmp_path / "signalled"
     strategies = (

@@ -114,6 +114,7 @@ def classes_by_image(path):
 
 
 @pytest.mark.real_data
+@pytest.mark.slow
 def test_voc_steps_from_masks_are_mibs(facts, tmp_path):
     """Each mask has a pixel of background, of void and of each class that the real one shows."""
     home = tmp_path / "VOC2012"
