@@ -7,6 +7,7 @@ from cisseg.strategies.context import TaskContext
 from cisseg.strategies.dkd import DKD
 from cisseg.strategies.ewf import EWF
 from cisseg.strategies.fine_tuning import FE, FT
+from cisseg.strategies.ledger import Ledger
 from cisseg.strategies.lwf import LwF
 from cisseg.strategies.mib import MiB
 from cisseg.strategies.mosaic import Mosaic
@@ -30,6 +31,7 @@ __all__ = [
     "CILReplay",
     "Calibrate",
     "Features",
+    "Ledger",
     "LwF",
     "MiB",
     "Mosaic",
