@@ -99,6 +99,21 @@ def test_replay_says_that_it_needs_the_images_and_loses_nothing(two_datasets, tm
     assert two_datasets("run", True, "[replay]") == two_datasets("whole", True, "[replay]")
 
 
+def test_a_sweep_takes_more_tasks_without_the_earlier_images(data, tmp_path, cli):
+    root = tmp_path / "data"
+    for name in ("cityscapes", "kitti"):
+        shutil.copytree(data / name, root / name)
+
+    def sweep(out, datasets):
+        arguments = ["--config", "sweeps/table3", "--data", root, "--out", tmp_path / out, *TINY]
+        return cli("sweep", *arguments, "methods=[domain_inc/lwf]", f"scenario.datasets={datasets}")
+
+    expected = sweep("whole", "[cityscapes, kitti]")
+    sweep("grown", "[cityscapes]")
+    shutil.rmtree(root / "cityscapes/leftImg8bit/train")
+    assert sweep("grown", "[cityscapes, kitti]") == expected
+
+
 def test_only_tasks_that_have_not_begun_may_change(classes, tmp_path):
     def with_recipe(index):
         tasks = list(classes.tasks)

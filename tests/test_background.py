@@ -17,7 +17,7 @@ from cisseg.classes import LABEL_IDS, VOID
 from cisseg.data import ScenarioPlan
 from cisseg.losses import local_pod
 from cisseg.models import DeepLabV3, ERFNet
-from cisseg.strategies import CIL, DKD, EWF, PLOP, MiB
+from cisseg.strategies import CIL, DKD, EWF, PLOP, MiB, Mosaic
 
 TASKS = [["sky", "building"], ["vegetation", "sidewalk"], ["car"]]
 
@@ -152,6 +152,12 @@ def test_the_fused_network_is_stored_and_scored(with_void, tmp_path):
         for name, task in (("plain", "S1"), ("plain", "S2"), ("fused", "S2"))
     )
     torch.testing.assert_close(fused, old + math.sqrt(2 / 5) * (new - old))
+
+
+def test_ewf_fuses_before_other_strategies_end_the_task(with_void):
+    early, late = (trainer(with_void, order) for order in ([EWF(), Mosaic()], [Mosaic(), EWF()]))
+    early.fit(), late.fit()
+    assert torch.equal(early.network.offsets, late.network.offsets)
 
 
 def bce(logits, targets, gamma=1):

@@ -15,7 +15,8 @@ from plugins import Tiny
 
 from cisseg import Callback, load_config, load_model
 from cisseg.classes import VOID
-from cisseg.engine.fast_path import Stepper
+from cisseg.engine.fast_path import compiled_losses
+from cisseg.engine.stepper import Stepper
 from cisseg.errors import CissegError, Interrupted
 from cisseg.models import DeepLabV3, ERFNet
 from cisseg.pipeline.feed import ResidentFeed
@@ -89,7 +90,7 @@ def test_inductor_compiles_the_papers_step_for_this_card(data):
     with closing(Stepper(program)) as stepper:
         training = stepper.training
         training.load(0)
-        terms = training.update(stepper.compiled_losses())
+        terms = training.update(compiled_losses(training))
         assert terms.shape == (2,)
         assert all(weight.grad is not None for weight in program.network.parameters())
 
@@ -207,6 +208,19 @@ class Draws(Strategy):
         return {"term": step.logits.square().mean() * random.random()}
 
 
+class KeepsItsTask(Strategy):
+    def begin_task(self, task):
+        self.task = task
+
+    def edit_batch(self, batch):
+        return batch._replace(images=-batch.images) if self.task.rng.random() < 0.3 else batch
+
+
+class Rebinds(Strategy):
+    def after_update(self, model):
+        model.classifier.weight.data = model.classifier.weight.data * 0.9
+
+
 class WaitsForAnEvent(Strategy):
     """Forbidden in a capture, and not noticed before it."""
 
@@ -232,6 +246,8 @@ class DiffersInAGraph(Strategy):
         (CountsInAGlobal(), "changes the global CALLS"),
         (Iterates(), "is an iterator"),
         (Draws(), "changes Python's random generator"),
+        (KeepsItsTask(), "changes an attribute of KeepsItsTask"),
+        (Rebinds(), "changes a tensor's .data"),
         (DiffersInAGraph(), "differs from the eager one in the loss term"),
         pytest.param(WaitsForAnEvent(), "the captured step failed", marks=compiles),
     ],

@@ -184,13 +184,17 @@ def test_helpers_are_legal_and_misspelt_switches_are_not(classes):
 
         def _after_backward(self): ...
 
+    class Child(Helped):
+        def losses(self, step):
+            return super().losses(step)
+
     class Misspelt(Strategy):
         act_on_first_task = False
 
     class Logger(Callback):
         def log_metric(self, metrics, step): ...
 
-    assert trainer(classes, [Helped()], epochs=1).fit().finished
+    assert trainer(classes, [Helped(), Child()], epochs=1).fit().finished
     with pytest.raises(CissegError, match="Did you mean `acts_on_first_task`"):
         trainer(classes, [Misspelt()])
     with pytest.raises(CissegError, match="Did you mean `log_metrics`"):
@@ -253,6 +257,17 @@ def test_a_folder_a_resume_and_earlier_runs_change_nothing_for_a_careless_plugin
         resumed.fit()
     resumed.fit()
     assert_same_weights(whole.network, resumed.network)
+
+
+def test_moments_of_other_parameters_are_refused(classes):
+    with loaded(program_for(classes, [], model=Tiny())) as training:
+        training.update(training.losses)
+        moments = training.optimizer.state()
+    with (
+        loaded(program_for(classes, [], model=Frozen())) as training,
+        pytest.raises(CissegError, match="other parameters trained"),
+    ):
+        training.optimizer.load_state(moments)
 
 
 class Clips(Strategy):

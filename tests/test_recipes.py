@@ -120,6 +120,11 @@ def test_the_papers_recipe_scores_at_the_nearest_trained_scale(size, seen):
     assert TrainedScale(recipe.crop, recipe.scale).size_for(*size) == seen
 
 
+def test_windows_by_area_are_scored_with_the_crops_short_side():
+    recipe = Recipe(crop=(512, 512), area=(0.5, 2))
+    assert TrainedScale(recipe.crop, recipe.scored_zoom).size_for(1024, 2048) == (512, 1024)
+
+
 def test_large_images_are_seen_at_one_scale_and_scored_at_their_own(tmp_path):
     scenario = photos(tmp_path / "data", (80, 160))
     options = {"scale": (1, 1), "precision": "fp32", "epochs": 15}

@@ -48,6 +48,12 @@ def test_an_interrupted_run_goes_on_under_the_defaults_that_it_began_with(stored
     assert results.miou() == pytest.approx(3.752, abs=0.3)
 
 
+def test_a_setting_that_was_not_the_old_default_is_not_adopted(stored, train):
+    record = stored("stateless") / "run.json"
+    record.write_text(record.read_text().replace('"lr_scale": 0.025', '"lr_scale": 0.5'))
+    assert "lr_scale: 0.5 → 0.025" in train(record.parent, "[ft]", fails=True)
+
+
 def test_more_tasks_are_taken_unless_the_state_is_missing(stored, train, tmp_path):
     shutil.copytree(DATA / "cityscapes", tmp_path / "other")
     for split in ("train", "val"):

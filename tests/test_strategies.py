@@ -8,8 +8,8 @@ from plugins import Tiny
 
 from cisseg import Callback, compare, load_config
 from cisseg.classes import VOID
-from cisseg.engine.fast_path import Stepper
 from cisseg.engine.optimizer import Optimizer
+from cisseg.engine.stepper import Stepper
 from cisseg.errors import CissegError
 from cisseg.models import DeepLabV3, ERFNet, normalize
 from cisseg.strategies import CIL, FE, FT, PLOP, LwF, MiB, Mosaic, Replay, Strategy

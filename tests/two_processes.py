@@ -8,7 +8,7 @@ from helpers import METHODS, program_for, trainer
 from plugins import Tiny
 
 from cisseg import load_config
-from cisseg.engine.fast_path import Stepper
+from cisseg.engine.stepper import Stepper
 from cisseg.errors import CissegError
 from cisseg.evaluation.predictor import Predictor
 from cisseg.evaluation.scores import matrices

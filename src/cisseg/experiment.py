@@ -1,6 +1,7 @@
 """From a config to a trained run."""
 
 from pathlib import Path
+from typing import Any
 
 from cisseg.config import Config
 from cisseg.data import Scenario
@@ -23,16 +24,20 @@ def train(config: Config, data: str | Path | None = None, out: str | Path | None
     # These fail at once, whereas decoding a dataset takes minutes.
     Hardware.choose(config.device)
     config.model.pretrained_identity()
-    run = RunFolder(None if out is None else Path(out).expanduser())
-    run.refuse_foreign()
+    out = None if out is None else Path(out).expanduser()
+    RunFolder(out).refuse_foreign()
+    data = data_folder(data).absolute()
+    return trainer_for(config, config.scenario.build(data, **stored_tasks(out)), data, out).fit()
 
-    data, record = data_folder(data).absolute(), run.load_record()
-    scenario = config.scenario.build(
-        data,
-        earlier=record and record | {"frames": run.load_frames()},
-        finished=len(run.load_results()["stages"]),
-    )
-    return trainer_for(config, scenario, data, out).fit()
+
+def stored_tasks(out: Path | None) -> dict[str, Any]:
+    """The arguments with which `ScenarioPlan.build` can do without finished tasks' files."""
+    run = RunFolder(out)
+    record = run.load_record()
+    return {
+        "earlier": record and record | {"frames": run.load_frames()},
+        "finished": len(run.load_results()["stages"]),
+    }
 
 
 def trainer_for(config: Config, scenario: Scenario, data: Path, out: str | Path | None) -> Trainer:

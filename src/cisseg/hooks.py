@@ -27,15 +27,15 @@ def refuse_stray_hooks(kind: type, base: type, hooks: Sequence[str]) -> None:
 
     A name that the class's own code uses is a helper, whatever it is called.
     """
-    members = {
-        name: member
-        for parent in reversed(kind.__mro__)
+    members = [
+        (name, member)
+        for parent in kind.__mro__
         if parent not in base.__mro__
         for name, member in vars(parent).items()
-    }
-    used = {name for own, member in members.items() for name in _names_in(member) if name != own}
+    ]
+    used = {name for own, member in members for name in _names_in(member) if name != own}
     switches = [name for name in inspect.get_annotations(base) if name not in hooks]
-    for name, member in members.items():
+    for name, member in members:
         if name.startswith("_") or name in used or hasattr(base, name):
             continue
         if not any(_code_of(member)):

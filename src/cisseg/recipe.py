@@ -39,7 +39,7 @@ class Recipe(Settings):
     Whole images are scored at the zoom in this range that is nearest to their own size."""
     area: tuple[PositiveFloat, PositiveFloat] | None = None
     """Draw training windows as torchvision's `RandomResizedCrop` does, with this range as its
-    `scale`. Default: draw them by zoom."""
+    `scale`, and score at a zoom of 1. Default: draw them by zoom."""
     flip: bool = True
     """Mirror half of the samples."""
     optimizer: Annotated[Literal["adam", "adamw", "sgd"], _ANY_CASE] = "adam"
@@ -109,6 +109,16 @@ class Recipe(Settings):
         """That of the task at `index`: with `later` if it applies, then its own `changes`."""
         later = self.later if index else {}
         return Recipe(**{**self.to_dict(), "later": {}, **later, **changes})
+
+    @property
+    def scored_zoom(self) -> tuple[float, float]:
+        """The zoom at which whole images may be scored. Windows by `area` lie around 1."""
+        return self.scale if self.area is None else (1, 1)
+
+    @property
+    def largest_zoom(self) -> float:
+        """That of the smallest windows."""
+        return self.scale[1] if self.area is None else max(1, self.area[0] ** -0.5)
 
     def identity(self) -> dict[str, Any]:
         """The settings that define a result."""

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from cisseg.engine.callbacks import Listeners
-from cisseg.engine.fast_path import Stepper
 from cisseg.engine.program import TaskProgram
+from cisseg.engine.stepper import Stepper
 from cisseg.errors import CissegError, Interrupted
 from cisseg.evaluation.predictor import Predictor
 from cisseg.evaluation.samples import sample_pictures

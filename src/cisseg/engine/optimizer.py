@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cisseg.engine.program import TaskProgram
+from cisseg.errors import CissegError
 
 
 class Optimizer:
@@ -68,6 +69,14 @@ class Optimizer:
 
     def load_state(self, state: dict[int, Any]) -> None:
         """Leaves the options alone: they belong to this device."""
+        weights = [weight for group in self._optimizer.param_groups for weight in group["params"]]
+        for position, moments in state.items():
+            shapes = {moment.shape for moment in moments.values() if moment.ndim}
+            if position >= len(weights) or shapes - {weights[position].shape}:
+                raise CissegError(
+                    "The checkpoint was made while other parameters trained than do now. cisseg "
+                    "0.1 also trained those that a model froze. Train anew in another --out."
+                )
         rates = [group["lr"] for group in self._optimizer.param_groups]
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
         for group, rate in zip(self._optimizer.param_groups, rates, strict=True):

@@ -113,7 +113,7 @@ class _Planner:
         torch.manual_seed(derive_seed(self.experiment.seed, self.index))
         network.add_classes([*([] if background is None else [background]), *self.task.classes])
         network.to(self.hardware.device).channels_last().eval().thaw()
-        network.scale = TrainedScale(self.recipe.crop, self.recipe.scale)
+        network.scale = TrainedScale(self.recipe.crop, self.recipe.scored_zoom)
         synchronize_layers(network, self.hardware.device)
         network.adapters.connect(network)
         for number, decoder in enumerate(network.decoders):
@@ -123,9 +123,11 @@ class _Planner:
     def _end_task(self) -> None:
         self.hardware.seed(derive_seed(self.experiment.seed, self.index, 0))
         self.network.eval()
-        order = sorted(range(len(self.strategies)), key=lambda i: not self.strategies[i].trains)
-        for position in order:
-            self.strategies[position].end_task(self._context(position))
+        order = sorted(
+            enumerate(self.strategies), key=lambda s: (not s[1].ends_first, not s[1].trains)
+        )
+        for position, strategy in order:
+            strategy.end_task(self._context(position))
         for (position, name), module in self.draft.modules.items():
             self.strategies[position].state.update(module.state_dict(prefix=f"{name}."))
         self.network.offsets = self.draft.offsets

@@ -1,7 +1,7 @@
 """Takes steps that leave no trace, to compare faster ways of running them with the eager one."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -31,6 +31,9 @@ class Trial:
         self._training, self._step = training, step
         self.stream: torch.cuda.Stream | None = None
         """Where steps run. A graph is captured on a side stream, on which they have run before."""
+        self.python_change: str | None = None
+        """The name of some Python state that the step changes."""
+        self._references: tuple[Outcome, Outcome] | None = None
         self._eager: Update = partial(training.update, training.losses)
         training.load(step)
         self._origin, self._restore_optimizer = self._remember()
@@ -41,13 +44,13 @@ class Trial:
         """State that a step might change, and that could not be put back."""
         return self._origin.unrestorable
 
-    def warm_up(self) -> str | None:
-        """Take one eager step, and name any Python state that it changed.
+    def warm_up(self) -> None:
+        """Take one eager step, and note any Python state that it changed.
 
         Comparisons start from here, where penalties and layers that start at zero have woken.
         """
         self._eager()
-        change = self._origin.python_change()
+        self.python_change = self._origin.python_change()
         snapshot, restore_optimizer = self._remember()
 
         def rewind() -> None:
@@ -55,7 +58,6 @@ class Trial:
             restore_optimizer()
 
         self._rewind = rewind
-        return change
 
     def reads_back(self) -> bool:
         """Whether the step waits for the GPU."""
@@ -70,7 +72,7 @@ class Trial:
 
     def disagreement(self, update: Update) -> str | None:
         """The first result in which `update` differs from the eager step by more than rounding."""
-        expected, nudged = self.references
+        expected, nudged = self.take_references()
         found = self._outcome(update)
         for kind, tolerance in _TOLERANCE[self._training.hardware.bf16].items():
             if found[kind].keys() != expected[kind].keys():
@@ -84,12 +86,15 @@ class Trial:
                     return f"the {kind} {name}"
         return None
 
-    @cached_property
-    def references(self) -> tuple[Outcome, Outcome]:
+    def take_references(self) -> tuple[Outcome, Outcome]:
         """The eager step's outcome, and the same with other rounding as a yardstick."""
-        training = self._training
-        nudged = partial(training.losses, _NUDGE[training.hardware.bf16])
-        return self._outcome(self._eager), self._outcome(partial(training.update, nudged))
+        if self._references is None:
+            training = self._training
+            nudged = partial(
+                training.update, partial(training.losses, _NUDGE[training.hardware.bf16])
+            )
+            self._references = self._outcome(self._eager), self._outcome(nudged)
+        return self._references
 
     def undo(self) -> None:
         """Put back all that the trial changed."""

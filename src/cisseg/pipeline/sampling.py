@@ -49,7 +49,7 @@ class Sampler:
         seed: tuple[int, int],
     ) -> None:
         # Zooming out of a far larger image would alias, so such images are reduced first.
-        self.images = (new + exemplars).shrunk(recipe.crop, recipe.scale[1])
+        self.images = (new + exemplars).shrunk(recipe.crop, recipe.largest_zoom)
         self.recipe, self.seed = recipe, seed
         self.exemplars_per_batch = exemplars_per_batch
         self.new_per_batch = recipe.batch_size - exemplars_per_batch

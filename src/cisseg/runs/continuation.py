@@ -12,8 +12,12 @@ from cisseg.strategies import Strategy
 
 Record = dict[str, Any]
 
-# Their defaults were others before format 3.
-_CHANGED_DEFAULTS = ("lr_scale", "freeze_norm", "distil_decoder")
+# By setting: its default before format 3, and its default now.
+_CHANGED_DEFAULTS = {
+    "lr_scale": (1 / 40, None),
+    "freeze_norm": (True, None),
+    "distil_decoder": (False, True),
+}
 
 
 def as_begun(strategies: Sequence[Strategy], stored: Record | None) -> list[Strategy]:
@@ -22,11 +26,9 @@ def as_begun(strategies: Sequence[Strategy], stored: Record | None) -> list[Stra
     if stored is None or first_format(stored) >= 3:
         return strategies
     for strategy, settings in zip(strategies, stored["settings"]["strategies"], strict=False):
-        defaults = strategy.defaults()
-        for key in set(_CHANGED_DEFAULTS) & settings.keys() & defaults.keys():
-            is_open = defaults[key] is None or key == "distil_decoder"
-            if is_open and getattr(strategy, key) == defaults[key]:
-                setattr(strategy, key, settings[key])
+        for key, (then, now) in _CHANGED_DEFAULTS.items():
+            if settings.get(key) == then and getattr(strategy, key, then) is now:
+                setattr(strategy, key, then)
     return strategies
 
 

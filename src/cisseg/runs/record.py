@@ -48,9 +48,9 @@ def as_read_back(value: Any) -> Any:
 
 def trained_scale(settings: dict[str, Any], index: int) -> TrainedScale:
     """That of the task at `index`."""
-    recipe = settings["train"] | (settings["train"].get("later", {}) if index else {})
-    recipe |= settings.get("task_recipes", {}).get(str(index), {})
-    return TrainedScale(tuple(recipe["crop"]), tuple(recipe["scale"]))
+    changes = settings.get("task_recipes", {}).get(str(index), {})
+    recipe = Recipe(**settings["train"]).for_task(index, changes)
+    return TrainedScale(recipe.crop, recipe.scored_zoom)
 
 
 def with_rescaling(settings: dict[str, Any], scenario: Scenario) -> dict[str, Any]:

@@ -3,15 +3,11 @@
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from cisseg.errors import CissegError, some
 from cisseg.models import Segmenter
 from cisseg.runs.modules import describe_module, rebuild_module
-from cisseg.runtime.hardware import Hardware
-
-_PROBED_LOGITS = 4096
-_TOLERANCE = 0.01  # Of the largest logit: room for another device's rounding.
+from cisseg.runs.probe import passes, probe_of
 
 
 def network_content(network: Segmenter) -> dict[str, Any]:
@@ -30,7 +26,7 @@ def network_content(network: Segmenter) -> dict[str, Any]:
             for name, layer in network.adapters.layers.items()
         },
         "frozen": sorted(network.always_frozen),
-        "probe": _probe(network) if has_foreign_code else None,
+        "probe": probe_of(network) if has_foreign_code else None,
     }
 
 
@@ -40,7 +36,7 @@ def restore_network(network: Segmenter, content: dict[str, Any], origin: object)
         _restore(network, content)
     except (RuntimeError, AttributeError) as error:
         raise CissegError(f"{origin} does not fit the model's present code: {error}") from error
-    if content.get("probe") and not _passes(network, content["probe"]):
+    if content.get("probe") and not passes(network, content["probe"]):
         raise CissegError(
             f"{origin} no longer gives the logits that it gave when it was stored: the code of its "
             "plug-in model or adapters has been edited. Restore that code."
@@ -75,37 +71,10 @@ def refuse_unstorable(network: Segmenter) -> None:
                 f"A strategy changed the network's layers ({some(foreign) or error}), so the run "
                 f"could not be resumed or used to predict. {advice}"
             ) from error
-    if not _passes(restored.to(_device_of(network)), content["probe"] or _probe(network)):
+    if not passes(
+        restored.to(next(network.parameters()).device), content["probe"] or probe_of(network)
+    ):
         raise CissegError(
             "A strategy changed what the network computes, with a hook or a replaced layer, and "
             f"the stored run would predict without that. {advice}"
         )
-
-
-def _probe(network: Segmenter) -> dict[str, Any]:
-    """What the network makes of a fixed image, to tell later whether its code still does that."""
-    assert network.scale is not None
-    return {"size": list(network.scale.crop), "logits": _answer(network, network.scale.crop)}
-
-
-def _passes(network: Segmenter, probe: dict[str, Any]) -> bool:
-    expected, found = probe["logits"], _answer(network, probe["size"])
-    allowed = _TOLERANCE * float(expected.nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(found, expected, rtol=0, atol=allowed, equal_nan=True)
-
-
-@torch.no_grad()
-def _answer(network: Segmenter, size: tuple[int, int]) -> Tensor:
-    height, width = size
-    # Smooth waves rather than random numbers, which may differ between versions of torch.
-    phases = torch.arange(3 * height * width, dtype=torch.float64) * 0.37
-    image = phases.sin().float().view(1, 3, height, width).to(_device_of(network))
-    with Hardware(image.device, bf16=False).convolutions():
-        logits = network.eval()(image)[0].flatten()
-    # A prime step, so that it meets every class, row and column.
-    positions = torch.arange(_PROBED_LOGITS) * 1_000_003 % len(logits)
-    return logits[positions.to(logits.device)].float().cpu()
-
-
-def _device_of(network: Segmenter) -> torch.device:
-    return next(network.parameters()).device

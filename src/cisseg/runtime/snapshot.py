@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from types import FunctionType, MethodType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,14 @@ from cisseg.hooks import names_used
 from cisseg.settings import Plugin
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
+_FOLLOWED = (
+    nn.Module,
+    Plugin,
+    SimpleNamespace,
+    torch.optim.Optimizer,
+    torch.optim.lr_scheduler.LRScheduler,
+)
 
 
 @dataclass
@@ -80,6 +88,13 @@ class Snapshot:
             self.unrestorable.append(name)
         elif place := self._holder(value, name):
             self._places.append(place)
+        if isinstance(value, Tensor) and value.layout == torch.strided:
+            # `weight.data = …` gives a tensor other memory, which a graph would not follow.
+            alias = value.detach()
+            rebind = _Place(
+                "a tensor's .data", value.data_ptr, lambda _: setattr(value, "data", alias)
+            )
+            self._places.append(rebind)
         for part_name, part in self._parts(value, name):
             self._visit(part, part_name)
 
@@ -109,18 +124,23 @@ class Snapshot:
             return [(name, item) for item in value]
         if isinstance(value, MethodType):
             return [(name, value.__self__), (name, value.__func__)]
+        if isinstance(value, partial):
+            return [(name, part) for part in (value.func, value.args, value.keywords)]
         if isinstance(value, classmethod | staticmethod):
             return [(name, value.__func__)]
         if isinstance(value, FunctionType):
             return self._variables(value) if self._is_own(value) else []
         if isinstance(value, type):
             return self._class_attributes(value) if self._is_own(value) else []
-        followed = (nn.Module, Plugin, SimpleNamespace, torch.optim.Optimizer)
-        if isinstance(value, followed) or self._is_own(type(value)):
+        if isinstance(value, _FOLLOWED) or self._is_own(type(value)):
             kind = type(value)
             name = f"an attribute of {kind.__name__}"
             return [(name, getattr(value, "__dict__", None)), (name, kind)]
-        return []
+        # Of any other object, such as a task that a strategy has kept, only its generators.
+        attributes = (
+            () if isinstance(value, ModuleType) else getattr(value, "__dict__", {}).values()
+        )
+        return [(name, part) for part in attributes if isinstance(part, _GENERATORS)]
 
     def _class_attributes(self, kind: type) -> Iterator[tuple[str, Any]]:
         for key, value in vars(kind).items():

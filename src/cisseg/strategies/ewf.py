@@ -18,6 +18,7 @@ class EWF(Strategy):
     """
 
     acts_on_first_task: ClassVar[bool] = False
+    ends_first: ClassVar[bool] = True
 
     def end_task(self, task: TaskContext) -> None:
         weights = task.model.state_dict()

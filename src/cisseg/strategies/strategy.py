@@ -41,6 +41,8 @@ class Strategy(Plugin):
     """If not, only `end_task` is called for that task, whose weights can then be reused."""
     trains: ClassVar[bool] = True
     """False for one that only adjusts a finished task's predictions. It ends each task last."""
+    ends_first: ClassVar[bool] = False
+    """True for one whose `end_task` changes the weights, which the others should then see."""
     min_batch_size: ClassVar[int] = 1
 
     @property

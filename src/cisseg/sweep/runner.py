@@ -4,7 +4,9 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from cisseg.data import Scenario
 from cisseg.errors import CissegError
+from cisseg.experiment import stored_tasks
 from cisseg.sweep.attempt import attempt, is_finished
 from cisseg.sweep.plan import Job, SweepPlan
 from cisseg.sweep.slurm import run_on_slurm
@@ -33,9 +35,7 @@ def run_sweep(plan: SweepPlan, jobs: Sequence[Job], data: Path, out: Path) -> Fa
         raise CissegError(unusable)  # Before decoding, which takes minutes.
 
     # Bad data would fail every run alike. This also decodes it once, before workers want it.
-    plans = {repr(job.config.scenario): job.config.scenario for job in jobs}
-    built = {key: scenario.build(data) for key, scenario in plans.items()}
-    scenarios = {job.folder: built[repr(job.config.scenario)] for job in jobs}
+    scenarios = _build_scenarios(jobs, data, out)
     todo = [
         job for job in jobs if not is_finished(job.config, scenarios[job.folder], out / job.folder)
     ]
@@ -55,3 +55,21 @@ def run_sweep(plan: SweepPlan, jobs: Sequence[Job], data: Path, out: Path) -> Fa
             log.info("Run %d of %d: %s", number, len(todo), job.folder)
             reasons.append(attempt(job.config, data, out / job.folder, scenarios[job.folder]))
     return {job.folder: reason for job, reason in zip(todo, reasons, strict=True) if reason}
+
+
+def _build_scenarios(jobs: Sequence[Job], data: Path, out: Path) -> dict[Path, Scenario]:
+    """By job. Runs that have finished the same tasks share one, whose files may then be gone."""
+    built: dict[str, Scenario] = {}
+    scenarios = {}
+    for job in jobs:
+        try:
+            stored = stored_tasks(out / job.folder)
+        except CissegError:  # A damaged run fails alone, when its turn comes.
+            stored = stored_tasks(None)
+        finished = stored["finished"]
+        tasks = stored["earlier"]["settings"]["scenario"]["tasks"][:finished] if finished else []
+        key = repr((job.config.scenario, tasks))
+        if key not in built:
+            built[key] = job.config.scenario.build(data, **stored)
+        scenarios[job.folder] = built[key]
+    return scenarios
