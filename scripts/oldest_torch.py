@@ -13,6 +13,8 @@ import sys
 import venv
 from pathlib import Path
 
+from quickstart import remove_typing_backport
+
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 ENVIRONMENT = CACHE / "cisseg-dev" / "oldest-torch"
@@ -32,6 +34,7 @@ def install():
     print(f"Installing {oldest_torch()} and this checkout into {ENVIRONMENT}", file=sys.stderr)
     requirements = [oldest_torch(), "--editable", ".[dev]"]
     subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", *requirements], cwd=ROOT, check=True)
+    remove_typing_backport(PYTHON)
 
 
 def pytest(markers, *launcher, **variables):

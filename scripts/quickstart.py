@@ -15,6 +15,11 @@ PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/pyt
 JOBS = {"demo": (".", ["cisseg", "demo"]), "test": (".[dev]", ["pytest", "-n", "2"])}
 
 
+def remove_typing_backport(python):
+    """The tests' cityscapesscripts brings it, and it breaks the workers of torch.compile."""
+    subprocess.run([python, "-m", "pip", "uninstall", "--yes", "typing"], capture_output=True)
+
+
 def main():
     if len(sys.argv) < 2 or sys.argv[1] not in JOBS:
         return __doc__
@@ -25,9 +30,10 @@ def main():
         venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
     print("Installing into .venv; the first time, PyTorch is a large download.", file=sys.stderr)
     install = [PYTHON, "-m", "pip", "install", "--quiet", "--editable", requirement]
-    return subprocess.call(install, cwd=ROOT) or subprocess.call(
-        [PYTHON, "-m", *command, *sys.argv[2:]], cwd=ROOT
-    )
+    if failure := subprocess.call(install, cwd=ROOT):
+        return failure
+    remove_typing_backport(PYTHON)
+    return subprocess.call([PYTHON, "-m", *command, *sys.argv[2:]], cwd=ROOT)
 
 
 if __name__ == "__main__":
