@@ -44,7 +44,10 @@ class Settings:
     def __init_subclass__(cls) -> None:
         # A dataclass ignores `weight = 5` in a subclass, and would keep the parent's default.
         annotations = inspect.get_annotations(cls)
-        for inherited in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
+        fields: tuple[dataclasses.Field[Any], ...] = (
+            dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+        )
+        for inherited in fields:
             if inherited.name in vars(cls):
                 annotations.setdefault(inherited.name, inherited.type)
         cls.__annotations__ = annotations
