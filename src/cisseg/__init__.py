@@ -8,6 +8,8 @@ with methods from `cisseg.strategies` and architectures from `cisseg.models`. `l
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from cisseg.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from cisseg.config import load_config
     from cisseg.engine import Callback, Recipe, TensorBoard, Trainer
@@ -15,7 +17,6 @@ if TYPE_CHECKING:
     from cisseg.predict import load_model
     from cisseg.results import compare, load_results
 
-__version__ = "0.2.0"
 __all__ = [
     "Callback",
     "Recipe",

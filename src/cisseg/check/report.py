@@ -14,13 +14,13 @@ from pathlib import Path
 
 import torch
 
-from cisseg import __version__
 from cisseg.check import parts
 from cisseg.check.parts import Finding, Setting
 from cisseg.errors import CissegError
 from cisseg.runtime import nvidia
 from cisseg.runtime.hardware import Hardware
 from cisseg.runtime.worker import Worker
+from cisseg.version import __version__
 
 Part = Callable[[Setting], Finding]
 

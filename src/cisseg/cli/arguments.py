@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from cisseg import __version__
+from cisseg.version import __version__
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:

@@ -4,10 +4,11 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cisseg.data.cache import DecodedSplit, decoding_of
 from cisseg.data.dataset import Dataset, Frame
+from cisseg.data.description import ScenarioDescription
 from cisseg.data.domains import task_domains
 from cisseg.data.earlier import EarlierRun, RecalledSplit, remaining_frames
 from cisseg.data.images import Images
@@ -17,9 +18,6 @@ from cisseg.data.sizing import CenterSquare, ToHeight
 from cisseg.data.split import LabelMap, Split
 from cisseg.data.splitter import class_indices, hold_out, split_frames
 from cisseg.errors import CissegError, some
-
-if TYPE_CHECKING:
-    from cisseg.data.plan import ScenarioPlan
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +29,7 @@ class ScenarioBuilder:
     """
 
     def __init__(
-        self, plan: "ScenarioPlan", folder: Path, classes: tuple[str, ...], cache: bool
+        self, plan: ScenarioDescription, folder: Path, classes: tuple[str, ...], cache: bool
     ) -> None:
         self.plan, self.folder, self.classes, self.cache = plan, folder, classes, cache
         self.background = None if plan.background is None else classes.index(plan.background)

@@ -1,14 +1,12 @@
 """Which validation images score a task: its dataset's, or those with its own prefixes."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from cisseg.data.description import ScenarioDescription
 from cisseg.data.split import Split
 from cisseg.data.splitter import TaskPlan
 from cisseg.errors import CissegError, some
-
-if TYPE_CHECKING:
-    from cisseg.data.plan import ScenarioPlan
 
 
 class Domain(NamedTuple):
@@ -19,7 +17,7 @@ class Domain(NamedTuple):
     rows: Sequence[int]
 
 
-def task_domains(plan: "ScenarioPlan", val: Mapping[str, Split]) -> list[Domain]:
+def task_domains(plan: ScenarioDescription, val: Mapping[str, Split]) -> list[Domain]:
     """Each task's domain. `val` holds each dataset's validation split under its title."""
     tasks = plan.named_tasks()
     cutting = [task for task in tasks if _cuts_a_domain(task, plan, val)]
@@ -48,7 +46,7 @@ def task_domains(plan: "ScenarioPlan", val: Mapping[str, Split]) -> list[Domain]
     return domains
 
 
-def _cuts_a_domain(task: TaskPlan, plan: "ScenarioPlan", val: Mapping[str, Split]) -> bool:
+def _cuts_a_domain(task: TaskPlan, plan: ScenarioDescription, val: Mapping[str, Split]) -> bool:
     """Prefixes that only share frames among tasks with classes of their own make no domain."""
     if not task.prefixes:
         return False

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from cisseg import __version__
 from cisseg.errors import CissegError
 from cisseg.runtime import distributed
 from cisseg.runtime.nvidia import why_unusable
+from cisseg.version import __version__
 
 
 @dataclass(frozen=True)
