@@ -63,7 +63,7 @@ def _number(value: Any) -> Any:
 
 
 class DeepLabV3(Model):
-    """Atrous spatial pyramid pooling (ASPP) on a dilated ResNet."""
+    """Atrous spatial pyramid pooling (ASPP) on a dilated ResNet (Chen et al. 2017)."""
 
     min_batch_size: ClassVar[int] = 2  # One BatchNorm sees a single value for each image.
 

@@ -141,7 +141,7 @@ class Decoder(nn.Module):
 
 
 class ERFNet(Model):
-    """The small real-time network of the paper's experiments."""
+    """The small real-time network (Romera et al. 2018) of Kalb et al.'s experiments."""
 
     stride: ClassVar[int] = 8
     imagenet_url: ClassVar[str] = (

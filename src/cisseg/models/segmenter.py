@@ -23,9 +23,11 @@ _CONVOLUTIONS = (nn.Conv2d, nn.ConvTranspose2d)
 
 
 def normalize(pixels: Tensor, statistics: Normalization | None = None) -> Tensor:
-    """Batch × height × width × RGB in 0–255, to a network's input (channels-last).
+    """Turn images into a network's input: batch × 3 × height × width, channels-last.
 
-    `statistics` is a network's `normalization`. Default: ImageNet's.
+    Args:
+        pixels: Batch × height × width × RGB, from 0 to 255.
+        statistics: A network's `normalization`. Default: ImageNet's.
     """
     channels = [pixels[..., channel] for channel in range(3)]
     return normalize_channels(channels, statistics or Model().normalization())
