@@ -20,6 +20,7 @@ nav:
       - data.md
       - protocols.md
       - methods.md
+      - ledger.md
       - models.md
       - config.md
       - runs.md

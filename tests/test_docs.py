@@ -1,6 +1,7 @@
 """Runs the manual's commands and snippets, and the notebooks, on generated data and briefly."""
 
 import dataclasses
+import json
 import re
 import shlex
 import shutil
@@ -16,6 +17,7 @@ from nbclient import NotebookClient
 from cisseg import Trainer, load_config, load_model, load_results
 from cisseg.cli.arguments import parse
 from cisseg.models import DeepLabV3
+from cisseg.strategies import Ledger
 from cisseg.sweep import load_sweep
 
 sys.path.append(str(ROOT / "scripts"))
@@ -48,6 +50,12 @@ def every_layout(data, tmp_path_factory):
     return root
 
 
+def without_weights(config):
+    """The settings under which Ledger accepts an encoder that was not downloaded."""
+    ledgers = [n for n, strategy in enumerate(config.strategies) if isinstance(strategy, Ledger)]
+    return [f"strategies.{position}.random_encoder" for position in ledgers]
+
+
 def shortening(words):
     """Checks a command's configs as they are written, and returns overrides that make it brief."""
     arguments, fewer = parse(words), []
@@ -55,12 +63,17 @@ def shortening(words):
         return BRIEF
     if arguments.command == "train":
         configs = [load_config(*arguments.config, overrides=arguments.overrides)]
+        fewer = [f"{key}=true" for key in without_weights(configs[0])]
     elif arguments.command == "sweep":
         plan, jobs = load_sweep(arguments.config, arguments.overrides)
         configs = [job.config for job in jobs]
         # Methods have tests of their own. A user's own method is usually the last.
-        ends = dict.fromkeys(plan.methods[end].config[0] for end in (0, -1))
-        fewer = [f"methods={list(ends)}", f"protocols={plan.protocols[:1]}", "seeds=[0]"]
+        ends = dict.fromkeys(tuple(plan.methods[end].config) for end in (0, -1))
+        methods = [
+            {"config": files, "grid": {key: [True] for key in without_weights(load_config(*files))}}
+            for files in ends
+        ]
+        fewer = [f"methods={json.dumps(methods)}", f"protocols={plan.protocols[:1]}", "seeds=[0]"]
         fewer += ["grid=null", "grid={}", "slurm=null", "workers=1"]
     else:
         return ["--small"] if arguments.command == "check" else []
