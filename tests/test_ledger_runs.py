@@ -3,15 +3,18 @@
 import shutil
 from dataclasses import replace
 
+import nbformat
 import numpy as np
 import onnxruntime
 import pytest
+import timm
 import torch
 from helpers import ROOT, assert_same_weights, matrices, run_python
 from ledger_tools import Frozen, fitted, uneven_domains
+from nbclient import NotebookClient
 from plugins import Confident, Tiny
 
-from cisseg import load_config, load_model, train
+from cisseg import load_config, load_model, load_results, train
 from cisseg.errors import CissegError
 from cisseg.export import export_model
 from cisseg.models import Timm
@@ -161,3 +164,18 @@ def test_features_that_are_not_finite_are_refused(classes):
 
     with pytest.raises(CissegError, match="not finite"):
         fitted(classes, model=Broken())
+
+
+def test_the_notebook_teaches_a_run_a_new_class(tmp_path):
+    notebook = nbformat.read(ROOT / "examples/new_class.ipynb", as_version=4)
+    assert all(cell.outputs for cell in notebook.cells[4::2])
+    assert notebook.cells[1].source.startswith("encoder = ")
+    weights = tmp_path / "random.pt"
+    torch.save(timm.create_model("test_vit").state_dict(), weights)
+    encoder = {"encoder": "test_vit", "blocks": [0, 1], "enlarge": 1, "pretrained": str(weights)}
+    notebook.cells[1].source = f"encoder = {encoder!r}"
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    (run,) = load_results(tmp_path / "new_class/run")
+    assert run.tasks == ["streets", "people"]
+    assert run.scenario["tasks"][1]["images"] == 20
+    assert "image/png" in notebook.cells[-1].outputs[-1].data

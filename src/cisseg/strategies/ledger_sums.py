@@ -87,12 +87,14 @@ def solve(triangle: Tensor, targets: Tensor, ridge: float) -> Tensor:
     `triangle` is the packed A, and λ is `ridge` times the mean of its diagonal.
     """
     length = targets.shape[-1]
-    matrix = torch.zeros(length, length, dtype=torch.float64, device=triangle.device)
-    matrix.masked_scatter_(_lower(length, triangle.device), triangle.double())
+    # On the CPU, where it takes a moment, so that every device gets the same solver.
+    matrix = torch.zeros(length, length, dtype=torch.float64)
+    matrix.masked_scatter_(_lower(length, matrix.device), triangle.cpu().double())
     diagonal = matrix.diagonal()
     diagonal += ridge * diagonal.mean().clamp(min=1e-30)  # Masks may be void throughout.
     factor = torch.linalg.cholesky(matrix + matrix.tril(-1).T)
-    return torch.cholesky_solve(targets.double().flatten(0, 1).T, factor).T.reshape(targets.shape)
+    solution = torch.cholesky_solve(targets.cpu().double().flatten(0, 1).T, factor)
+    return solution.T.reshape(targets.shape).to(targets.device)
 
 
 def _lower(length: int, device: torch.device) -> Tensor:
