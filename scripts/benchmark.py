@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.bench import Bench
 from benchmarks.steps import Steps
+from benchmarks.traffic import Traffic
 from benchmarks.waits import Waits
 
 from cisseg.errors import CissegError
@@ -17,14 +18,15 @@ from cisseg.results.table import Table
 
 
 def table(bench):
-    columns = [("", name) for name in ("Work", "Ours", "Baseline", "Speed-up", "Against")]
+    columns = [("", name) for name in ("Work", "Ours", "Baseline", "Baseline / ours", "Against")]
     facts = bench.hardware.describe()
     title = f"cisseg {facts['cisseg']} and torch {facts['torch']}, on {bench.hardware}"
     rows = []
     for row in bench.rows:
-        times = [row[key] and f"{row[key]:.2f} {row['unit']}" for key in ("ours", "baseline")]
+        form = "{:.0f}" if row["unit"] == "nodes" else "{:.2f} " + row["unit"]
+        amounts = [row[key] and form.format(row[key]) for key in ("ours", "baseline")]
         speedup = row["speedup"] and f"{row['speedup']:.2f}×"
-        rows.append([row["name"], *times, speedup, row["against"]])
+        rows.append([row["name"], *amounts, speedup, row["against"]])
     return Table(title, columns, rows, bench.notes)
 
 
@@ -32,11 +34,28 @@ def parse():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--long", action="store_true", help="add epochs, other methods and shapes")
     parser.add_argument("--waits", action="store_true", help="add starting, sweeps and predicting")
+    parser.add_argument("--traffic", action="store_true", help="count bytes and nodes; no timing")
     parser.add_argument("--small", action="store_true", help="tiny sizes, only to try this script")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--precision", choices=["auto", "bf16", "fp32"], default="auto")
     parser.add_argument("--format", choices=["text", "markdown", "json"], default="text")
     return parser.parse_args()
+
+
+def count(bench, arguments):
+    traffic = Traffic(bench)
+    traffic.default_rows()
+    if arguments.long:
+        traffic.long_rows()
+
+
+def time(bench, arguments):
+    steps = Steps(bench)
+    steps.default_rows()
+    if arguments.long:
+        steps.long_rows()
+    if arguments.waits:
+        Waits(bench, steps.folder).rows()
 
 
 def main():
@@ -48,12 +67,7 @@ def main():
             TRITON_CACHE_DIR=f"{folder}/triton",
         )
         bench = Bench(Path(folder), arguments.device, arguments.precision, arguments.small)
-        steps = Steps(bench)
-        steps.default_rows()
-        if arguments.long:
-            steps.long_rows()
-        if arguments.waits:
-            Waits(bench, steps.folder).rows()
+        (count if arguments.traffic else time)(bench, arguments)
     if arguments.format == "json":
         print(json.dumps(bench.rows, indent=1))
         print(*bench.notes, sep="\n", file=sys.stderr)

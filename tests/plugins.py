@@ -9,6 +9,7 @@ from torch import nn
 from cisseg.classes import CITYSCAPES_CLASSES
 from cisseg.data import Cityscapes, Dataset
 from cisseg.models import Model
+from cisseg.models.erfnet import Block
 from cisseg.strategies import Strategy
 
 
@@ -31,6 +32,13 @@ class Tiny(Model):
             nn.ReLU(),
             nn.Conv2d(self.width, classes, 1),
         )
+
+
+class OneBlock(Tiny):
+    width: int = 16
+
+    def encoder(self):
+        return super().encoder().append(Block(self.width))
 
 
 class Mine(Dataset):

@@ -16,6 +16,7 @@ from plugins import Tiny
 from cisseg import Callback, load_config, load_model
 from cisseg.classes import VOID
 from cisseg.engine.fast_path import compiled_losses
+from cisseg.engine.kernel_choice import blocks_by_shape
 from cisseg.engine.stepper import Stepper
 from cisseg.errors import CissegError, Interrupted
 from cisseg.models import DeepLabV3, ERFNet
@@ -90,7 +91,9 @@ def test_inductor_compiles_the_papers_step_for_this_card(data):
     with closing(Stepper(program)) as stepper:
         training = stepper.training
         training.load(0)
-        terms = training.update(compiled_losses(training))
+        blocks = [block for each in blocks_by_shape(training).values() for block in each]
+        assert len(blocks) == 2 * 17  # Student and teacher.
+        terms = training.update(compiled_losses(training, blocks))
         assert terms.shape == (2,)
         assert all(weight.grad is not None for weight in program.network.parameters())
 

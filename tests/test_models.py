@@ -73,12 +73,12 @@ def test_erfnet_computes_the_textbook_function(textbook, mode):
 
 
 @pytest.mark.parametrize("classes", [1, 8, 19])
-def test_the_gpus_padded_classifier_is_the_same_layer(classes):
+def test_the_gpus_matrix_product_is_the_same_classifier(classes):
     layer, x = ERFNet().decoder(classes).classifier, torch.randn(2, 16, 5, 7)
-    plain, padded = layer(x), layer.padded(x)
-    torch.testing.assert_close(padded, plain)
+    plain, product = layer(x), layer.as_product(x)
+    torch.testing.assert_close(product, plain)
     gradients = (
-        torch.autograd.grad(y.square().mean(), [layer.weight, layer.bias]) for y in (padded, plain)
+        torch.autograd.grad(y.square().mean(), [layer.weight, layer.bias]) for y in (product, plain)
     )
     torch.testing.assert_close(*gradients)
 

@@ -63,8 +63,8 @@ def plain_training(folder, recipe, device):
     return lambda: method.step(*(tensor.to(device) for tensor in next(batches)))
 
 
-def best_stock_step(recipe, hardware):
-    """The plain step under torch.compile, autocast, channels-last and a graph, without data."""
+def compiled_step(recipe, hardware):
+    """The plain step under torch.compile, autocast and channels-last, without data."""
     torch.backends.cudnn.benchmark = True
     method = plain.CIL(hardware.device, capturable=True)
     for network in (method.student, method.teacher):
@@ -72,16 +72,25 @@ def best_stock_step(recipe, hardware):
     images, labels = plain.random_batch(recipe.batch_size, recipe.crop, hardware.device)
     images = images.contiguous(memory_format=torch.channels_last)
     method.loss = torch.compile(hardware.autocast()(method.loss))
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    return lambda: method.step(images, labels)
+
+
+def best_stock_step(recipe, hardware):
+    """The compiled step in a CUDA graph."""
+    step, stream, graph = (
+        compiled_step(recipe, hardware),
+        torch.cuda.Stream(),
+        torch.cuda.CUDAGraph(),
+    )
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         for _ in range(3):
-            method.step(images, labels)
+            step()
     gc.collect()  # During the capture, it could unload kernels that were compiled earlier.
     with torch.cuda.graph(graph, stream=stream):
-        method.step(images, labels)
+        step()
     # A graph holds only the addresses of its tensors.
-    return lambda keep=(method, images, labels): graph.replay()
+    return lambda keep=step: graph.replay()
 
 
 def plain_evaluation(folder, device):

@@ -42,7 +42,7 @@ class Bench:
         return small if self.small else gpu if self.on_gpu else cpu
 
     def report(self, name, ours, baseline=None, against="", unit="ms"):
-        """Times are given in seconds, whatever the row's unit."""
+        """Amounts are in the row's unit, except that milliseconds are given as seconds."""
         scale = 1000 if unit == "ms" else 1
         row = {"name": name, "ours": ours * scale, "baseline": baseline and baseline * scale}
         row |= {"speedup": baseline and baseline / ours, "unit": unit, "against": against}

@@ -16,6 +16,7 @@ from cisseg.check.timing import Pace, Stopwatch, plain_step, time_second_task
 from cisseg.classes import CITYSCAPES_CLASSES, LABEL_IDS
 from cisseg.data import Cityscapes
 from cisseg.engine import Callback, Recipe, Trainer
+from cisseg.engine.kernel_choice import describe_race
 from cisseg.errors import Interrupted
 from cisseg.models import Model
 from cisseg.runtime.allocator import keep_freed_memory
@@ -175,6 +176,7 @@ def step(setting: Setting) -> Finding:
     if setting.hardware.is_cuda:
         peak = torch.cuda.max_memory_reserved() / 1e9
         detail += f"; {stopwatch.first_lap:.0f} s to warm up, and {peak:.1f} GB at most"
+    detail = "\n".join([detail, *map(describe_race, task.kernels)])
     return replace(_judged(task.execution == wanted, detail), seconds=stopwatch.median)
 
 

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 
@@ -106,6 +106,7 @@ class TimedTask:
     network: Segmenter
     execution: str
     fallbacks: list[str]
+    kernels: list[dict[str, Any]]
 
 
 def time_second_task(
@@ -137,7 +138,7 @@ def time_second_task(
         callbacks=[_Ticks(stopwatch=stopwatch)],
     )
     stage = trainer.fit().stages[1]
-    return TimedTask(trainer.network, stage["execution"], stage["fallbacks"])
+    return TimedTask(trainer.network, stage["execution"], stage["fallbacks"], stage["kernels"])
 
 
 def plain_step(

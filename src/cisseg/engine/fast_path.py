@@ -1,22 +1,25 @@
 """Finds the fastest way to run a task's step that gives the eager step's results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import torch
 
+from cisseg.engine.kernel_choice import KernelRace, kernel_in, race_kernel
 from cisseg.engine.step import Losses, TrainingStep
 from cisseg.engine.trial import Trial, Update
+from cisseg.models.erfnet import Block
 from cisseg.runtime import distributed
 from cisseg.runtime.capture import CapturedWork
 
 
-def compiled_losses(training: TrainingStep) -> Losses:
-    """The step's forward pass under `torch.compile`, unchecked."""
+def compiled_losses(training: TrainingStep, kernel_blocks: Sequence[Block] = ()) -> Losses:
+    """The step's forward pass under `torch.compile`, with the kernel in those blocks, unchecked."""
     torch.compiler.reset()  # Dynamo would give up after eight tasks' variants.
     # With the eager step's random numbers, dropout is the same and the two can be compared.
-    return torch.compile(training.losses, dynamic=False, options={"fallback_random": True})
+    losses = torch.compile(training.losses, dynamic=False, options={"fallback_random": True})
+    return kernel_in(kernel_blocks)(losses) if kernel_blocks else losses
 
 
 @dataclass
@@ -28,6 +31,8 @@ class FastPath:
     captured: bool = False
     reasons: list[str] = field(default_factory=list)
     """Why a faster way was not taken."""
+    races: list[KernelRace] = field(default_factory=list)
+    """Of the three-tap kernel against its plain form, at each of the task's shapes."""
 
     def __post_init__(self) -> None:
         self.update: Update = partial(self.training.update, self.training.losses)
@@ -51,7 +56,7 @@ class FastPath:
             torch.cuda.empty_cache()  # A stream cannot use another's cached memory.
             trial.stream = torch.cuda.Stream()
         if compile:
-            self.compiled = self._try("compiled", self._compile, trial)
+            self.compiled = self._try_kernel(trial) or self._try("compiled", self._compile, trial)
         if capture:
             self.captured = self._try("captured", partial(self._capture, trial), trial, is_forced)
 
@@ -77,8 +82,18 @@ class FastPath:
         self.update = update
         return True
 
-    def _compile(self) -> Update:
-        return partial(self.training.update, compiled_losses(self.training))
+    def _try_kernel(self, trial: Trial) -> bool:
+        """Compile with the kernel wherever it wins its race. The whole step must then pass too."""
+        self.races = race_kernel(self.training)
+        blocks = [block for race in self.races if race.is_chosen for block in race.blocks]
+        if blocks and self._try("kernel's", partial(self._compile, blocks), trial):
+            return True
+        for race in self.races:
+            race.refusal = race.refusal or "the step failed its trial with it"
+        return False
+
+    def _compile(self, kernel_blocks: Sequence[Block] = ()) -> Update:
+        return partial(self.training.update, compiled_losses(self.training, kernel_blocks))
 
     def _capture(self, trial: Trial) -> Update:
         assert trial.stream is not None

@@ -43,6 +43,8 @@ class Progress:
     """The ways in which its steps have run, in order."""
     fallbacks: list[str] = field(default_factory=list)
     """Why faster ways were given up."""
+    kernels: list[dict[str, Any]] = field(default_factory=list)
+    """The latest trials of the three-tap kernel."""
 
 
 class TaskLoop:
@@ -144,6 +146,7 @@ class TaskLoop:
         if progress.executions[-1:] != [self.stepper.execution]:
             progress.executions.append(self.stepper.execution)
         progress.fallbacks = list(dict.fromkeys(progress.fallbacks + self.stepper.reasons))
+        progress.kernels = self.stepper.kernels
 
     def _diverged(self, what: str, step: int) -> CissegError:
         return CissegError(

@@ -70,6 +70,7 @@ class TaskSequence:
             "lr_scale": program.lr_scale,
             "execution": ", then ".join(progress.executions) or None,
             "fallbacks": progress.fallbacks,
+            "kernels": progress.kernels,
             "seconds": seconds,
             "stored_bytes": stored_bytes,
             "parameters": sum(weight.numel() for weight in self.network.parameters()),

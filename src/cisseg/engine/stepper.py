@@ -4,12 +4,13 @@ import gc
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from cisseg.engine.fast_path import FastPath
+from cisseg.engine.kernel_choice import describe_race
 from cisseg.engine.program import TaskProgram
 from cisseg.engine.step import TrainingStep
 from cisseg.engine.trial import Trial
@@ -31,6 +32,8 @@ class Stepper:
         """The way in which the steps run: also `compiled`, `captured`, or both."""
         self.reasons: list[str] = []
         """Why a faster way, or holding the images, was given up."""
+        self.kernels: list[dict[str, Any]] = []
+        """For each shape at which the three-tap kernel was tried: the times, and the choice."""
         self._program, self._hardware = program, program.hardware
         self._path: FastPath | None = None
         self._hold = program.recipe.data_on_device
@@ -93,6 +96,9 @@ class Stepper:
         torch.cuda.empty_cache()  # The trial's stream has memory of its own.
 
         self.reasons += path.reasons
+        self.kernels = [race.to_dict() for race in path.races]
+        for record in self.kernels:
+            log.info("%s: %s", self._program.task.name, describe_race(record))
         way = f"{self._program.task.name}: the step is {path.execution}"
         if path.reasons:
             log.warning("%s, as %s", way, "; ".join(path.reasons))

@@ -1,11 +1,12 @@
 """MiB's losses (Cermelli et al. 2020), for a network whose output 0 is a background."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from cisseg.classes import VOID
 from cisseg.losses.distillation import distillation
-from cisseg.losses.supervised import pixel_cross_entropy
 
 
 def unbiased_cross_entropy(log_probs: Tensor, labels: Tensor, old: int) -> Tensor:
@@ -18,8 +19,9 @@ def unbiased_cross_entropy(log_probs: Tensor, labels: Tensor, old: int) -> Tenso
         labels: Batch × height × width: output indices, and VOID where a pixel is unlabelled.
         old: How many outputs earlier tasks trained, the background included.
     """
-    anything_old = log_probs[:, :old].logsumexp(1)
-    return torch.where(labels == VOID, -anything_old, pixel_cross_entropy(log_probs, labels))
+    outputs, labels = _numbers(log_probs), labels[:, None]
+    is_possible = torch.where(labels == VOID, outputs < old, outputs == labels)
+    return -torch.where(is_possible, log_probs, -math.inf).logsumexp(1)
 
 
 def unbiased_distillation(log_probs: Tensor, teacher_log_probs: Tensor) -> Tensor:
@@ -32,6 +34,11 @@ def unbiased_distillation(log_probs: Tensor, teacher_log_probs: Tensor) -> Tenso
         teacher_log_probs: The teacher's log-softmax, over the student's first outputs.
     """
     old = teacher_log_probs.shape[1]
-    background, known, new = log_probs.split([1, old - 1, log_probs.shape[1] - old], 1)
-    unknown = torch.cat([background, new], 1).logsumexp(1, keepdim=True)
-    return distillation(torch.cat([unknown, known], 1), teacher_log_probs)
+    unknown = torch.cat([log_probs[:, :1], log_probs[:, old:]], 1).logsumexp(1, keepdim=True)
+    merged = torch.where(_numbers(teacher_log_probs) == 0, unknown, log_probs[:, :old])
+    return distillation(merged, teacher_log_probs)
+
+
+def _numbers(log_probs: Tensor) -> Tensor:
+    """Of the outputs. Masks by them fuse into a softmax's kernel, where gathers and joins do not."""
+    return torch.arange(log_probs.shape[1], device=log_probs.device)[:, None, None]

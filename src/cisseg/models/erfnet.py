@@ -14,6 +14,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from cisseg.errors import CissegError
 from cisseg.models.model import Model
+from cisseg.models.three_tap import ThreeTap, three_tap
 
 _EPS = 1e-3
 _CONV_BEFORE = {"bn": "conv", "bn1": "conv1x3_1", "bn2": "conv1x3_2"}
@@ -49,17 +50,22 @@ class Block(nn.Module):
         )
         self.bn2: nn.Module = nn.BatchNorm2d(width, _EPS)
         self.dropout: nn.Module = nn.Dropout2d(dropout, inplace=True)
+        self.is_folded = False
+        self.convolve: ThreeTap = three_tap
+        """A compiled step may put a kernel here while it runs."""
 
     def forward(self, x: Tensor) -> Tensor:
-        y = F.relu(self.conv3x1_1(x), inplace=True)
-        y = F.relu(self.bn1(self.conv1x3_1(y)), inplace=True)
-        y = F.relu(self.conv3x1_2(y), inplace=True)
-        y = self.dropout(self.bn2(self.conv1x3_2(y)))
-        return F.relu(y + x, inplace=True)
+        y = self.convolve(self.conv3x1_1, x)
+        y = self.bn1(self.convolve(self.conv1x3_1, y, rectify=True))
+        y = self.convolve(self.conv3x1_2, y, rectify=True)
+        if self.is_folded:
+            return self.convolve(self.conv1x3_2, y, rectify=True, residual=x)
+        y = self.bn2(self.convolve(self.conv1x3_2, y, rectify=True))
+        return F.relu(self.dropout(y) + x, inplace=True)
 
     def fold_norms(self) -> None:
         """Merges each BatchNorm into its convolution, for a copy that no longer trains."""
-        self.dropout = nn.Identity()
+        self.is_folded = True
         self.conv1x3_1, self.bn1 = fuse_conv_bn_eval(self.conv1x3_1, self.bn1), nn.Identity()  # type: ignore[arg-type]
         self.conv1x3_2, self.bn2 = fuse_conv_bn_eval(self.conv1x3_2, self.bn2), nn.Identity()  # type: ignore[arg-type]
 
@@ -87,15 +93,17 @@ class Classifier(nn.ConvTranspose2d):
         super().__init__(inputs, classes, 2, stride=2)
 
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
-        # cuDNN wants channels in eights, and would pad the activations. A CPU gains nothing.
-        return self.padded(input) if input.is_cuda else super().forward(input)
+        # With cuDNN, padding the classes and adding the bias would each be a pass over the logits.
+        return self.as_product(input) if input.is_cuda else super().forward(input)
 
-    def padded(self, x: Tensor) -> Tensor:
-        """The same logits, computed with the outputs padded to a multiple of eight."""
+    def as_product(self, x: Tensor) -> Tensor:
+        """The same logits from one matrix product: each pixel of `x` gives its own 2×2 of them."""
         assert self.bias is not None
-        extra = -self.out_channels % 8
-        weight, bias = F.pad(self.weight, (0, 0, 0, 0, 0, extra)), F.pad(self.bias, (0, extra))
-        return F.conv_transpose2d(x, weight, bias, stride=2)[:, : self.out_channels]
+        images, _, height, width = x.shape
+        weight = self.weight.permute(2, 3, 1, 0).flatten(0, 2)
+        squares = F.linear(x.permute(0, 2, 3, 1), weight, self.bias.repeat(4))
+        rows = squares.unflatten(3, (2, -1)).transpose(2, 3)
+        return rows.reshape(images, 2 * height, 2 * width, -1).permute(0, 3, 1, 2)
 
 
 class Encoder(nn.Module):

@@ -133,12 +133,13 @@ class Segmenter(nn.Module):
     def encode(self, images: Tensor) -> Encoded:
         """The encoder's output for normalised images, which are padded to its stride."""
         height, width = images.shape[-2:]
-        padded = self._padded(height, width)
+        padded = self.padded(height, width)
         if not has_size(images, padded):
             images = F.pad(images, (0, padded[1] - width, 0, padded[0] - height))
         return self.encoder(images)
 
-    def _padded(self, *sides: int) -> list[int]:
+    def padded(self, *sides: int) -> list[int]:
+        """The lengths to which `encode` pads an image's `sides`."""
         return [(side + self.stride - 1) // self.stride * self.stride for side in sides]
 
     def decode(
@@ -150,7 +151,7 @@ class Segmenter(nn.Module):
         coarse = outputs[0][-1] if len(outputs) == 1 else torch.cat([o[-1] for o in outputs], 1)
 
         height, width = size
-        padded = self._padded(height, width)
+        padded = self.padded(height, width)
         logits = coarse
         if not has_size(logits, padded):
             logits = F.interpolate(logits, padded, mode="bilinear")
