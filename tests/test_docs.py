@@ -24,7 +24,9 @@ sys.path.append(str(ROOT / "scripts"))
 import config_reference
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW_PAGES = {"clusters", "extending", "models", "own_method", "reproduce", "results", "speed"}
+SLOW_PAGES = {
+    *("clusters", "extending", "ledger", "models", "own_method", "reproduce", "results", "speed")
+}
 NOTEBOOKS = ["compare_strategies", "new_strategy"]
 BRIEF = [*QUICK, "train.batch_size=24", "scenario.height=16", "scenario.score_size=null"]
 SETS_UP = re.compile(r"pip install |pre-commit install|source |python -m venv |pytest")

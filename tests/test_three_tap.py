@@ -158,3 +158,18 @@ def test_a_slow_kernel_is_not_chosen(classes, monkeypatch):
 def test_only_a_compiled_step_in_bf16_tries_the_kernel(classes, options, monkeypatch):
     stepper, is_called = first_step(classes, broken, monkeypatch, **options)
     assert (is_called, stepper.kernels) == (False, [])
+
+
+@gpu
+@pytest.mark.inductor
+def test_the_count_of_bytes_has_all_of_the_kernels_operands():
+    traffic = pytest.importorskip("nullgpu.traffic")
+    from cisseg.models.three_tap_triton import fused_three_tap
+
+    layout = {"device": "cuda", "memory_format": torch.channels_last}
+    conv = torch.nn.Conv2d(16, 16, (3, 1), padding="same").to(**layout)
+    x = torch.empty(4, 16, 128, 128, dtype=torch.bfloat16, **layout).requires_grad_()
+    with traffic.compiled_bytes() as totals:
+        torch.compile(fused_three_tap)(conv, x).backward(torch.empty_like(x))
+    # Forward reads x and writes y. Backward reads x and y's gradient, and writes x's.
+    assert totals.total() / x.nbytes == pytest.approx(5, abs=0.05)

@@ -40,5 +40,5 @@ def unbiased_distillation(log_probs: Tensor, teacher_log_probs: Tensor) -> Tenso
 
 
 def _numbers(log_probs: Tensor) -> Tensor:
-    """Of the outputs. Masks by them fuse into a softmax's kernel, where gathers and joins do not."""
+    """Of the outputs. Masks by them fuse into a softmax, where gathers and joins do not."""
     return torch.arange(log_probs.shape[1], device=log_probs.device)[:, None, None]
