@@ -22,7 +22,8 @@ def from_text(tmp_path, text):
 
 @pytest.mark.parametrize("name", shipped("class_inc", "domain_inc", "mixed"))
 def test_every_method_config_trains(name, data, tmp_path, cli):
-    table = cli("train", "--config", name, "--data", data, "--out", tmp_path, *TINY)
+    settings = [*TINY, *["model.name=ledger_tools:Frozen"] * name.endswith("ledger")]
+    table = cli("train", "--config", name, "--data", data, "--out", tmp_path, *settings)
     assert table == cli("eval", tmp_path)
     assert table.splitlines()[4].lower().startswith(name.split("/")[1][:2])
 

@@ -134,7 +134,7 @@ def _run(race: KernelRace, hardware: Hardware) -> None:
     """On half a block, forward and backward. The plain form is compiled, as it is in the step."""
     generator = torch.Generator(hardware.device).manual_seed(0)
     block = race.blocks[-1]
-    pair = copy.deepcopy(nn.Sequential(block.conv3x1_2, block.conv1x3_2)).requires_grad_()
+    first, second = (copy.deepcopy(c).requires_grad_() for c in (block.conv3x1_2, block.conv1x3_2))
     x, d_y = (
         torch.empty(
             race.shape,
@@ -144,11 +144,11 @@ def _run(race: KernelRace, hardware: Hardware) -> None:
         ).normal_(generator=generator)
         for _ in range(2)
     )
-    inputs = [x.requires_grad_(), *pair.parameters()]
+    inputs = [x.requires_grad_(), *first.parameters(), *second.parameters()]
 
     def convolve(form: ThreeTap) -> Tensor:
         with hardware.autocast():
-            return form(pair[1], form(pair[0], x), rectify=True)
+            return form(second, form(first, x), rectify=True)
 
     def results(forward: Callable[[], Tensor]) -> list[Tensor]:
         with hardware.convolutions(tuned=True):
