@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import program_for
+from helpers import loaded, program_for
 from null_gpu import needs_null_gpu, on_null_gpu
 from plugins import OneBlock
+from torch.nn.utils import prune
 
 from cisseg.engine import kernel_choice
 from cisseg.engine.stepper import Stepper
@@ -54,9 +55,9 @@ def test_compiled_kernels_match_float64_in_bf16(width):
 @pytest.mark.compiles
 @pytest.mark.parametrize("capability", [80, 90])
 def test_kernels_compile_and_fit_any_cards_shared_memory(capability, tmp_path):
-    options = {"NULLGPU_COMPUTE": 0, "NULLGPU_SM": capability, "TRITON_CACHE_DIR": tmp_path}
+    options = {"NULLGPU_COMPUTE": 0, "NULLGPU_SM": capability, "NULLGPU_CACHE": tmp_path}
     subprocess.run(**on_null_gpu(CASES, "launch", *WIDTHS, **options), check=True)
-    binaries = list(tmp_path.glob("*/*.cubin"))
+    binaries = list(tmp_path.rglob("*.cubin"))
     kernels = [json.loads(path.with_suffix(".json").read_text()) for path in binaries]
     assert sorted(each["name"] for each in kernels) == ["_backward"] * 3 + ["_forward"] * 3
     assert {each["target"]["arch"] for each in kernels} == {capability}
@@ -93,23 +94,22 @@ def slower(conv, x, rectify=False, residual=None):
 
 
 def first_step(scenario, planted, monkeypatch, **options):
-    """The stepper after a step with that kernel, and whether the next step calls it."""
+    """The stepper after a step with that kernel, and whether the step's graph holds it."""
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-    calls = []
+    in_graph = []
 
-    def counted(*arguments, **named):
-        calls.append(1)
-        return planted(*arguments, **named)
+    def watched(conv, x, rectify=False, residual=None):
+        # The race's own graphs add no residual.
+        in_graph.append(residual is not None and torch.cuda.is_current_stream_capturing())
+        return planted(conv, x, rectify, residual)
 
-    monkeypatch.setattr(kernel_choice, "_kernel", lambda: counted)
-    options = {"compile": True, "capture": False, "precision": "bf16", "epochs": 2} | options
+    monkeypatch.setattr(kernel_choice, "_kernel", lambda: watched)
+    options = {"compile": True, "precision": "bf16", "epochs": 2} | options
     program = program_for(scenario, [CIL()], 2, OneBlock(), "cuda", **options)
     with closing(Stepper(program)) as stepper:
         stepper.run(0)
-        calls.clear()
-        stepper.run(1)
     assert program.network.encoder[-1].convolve is three_tap  # As evaluation will find it.
-    return stepper, bool(calls)
+    return stepper, any(in_graph)
 
 
 @pytest.fixture
@@ -121,8 +121,8 @@ def kernel_is_faster(monkeypatch):
 @gpu
 @pytest.mark.usefixtures("kernel_is_faster")
 def test_a_right_and_faster_kernel_is_used(classes, monkeypatch):
-    stepper, is_called = first_step(classes, right, monkeypatch)
-    assert (is_called, stepper.execution, stepper.reasons) == (True, "compiled", [])
+    stepper, is_used = first_step(classes, right, monkeypatch)
+    assert (is_used, stepper.execution, stepper.reasons) == (True, "compiled and captured", [])
     (record,) = stepper.kernels
     assert record["shape"] == [4, 16, 8, 16]  # Four crops of 16×32, at half their size.
     assert kernel_choice.describe_race(record).endswith(
@@ -142,22 +142,42 @@ def test_a_right_and_faster_kernel_is_used(classes, monkeypatch):
     ],
 )
 def test_a_wrong_kernel_is_not_chosen(classes, planted, refusal, monkeypatch):
-    stepper, is_called = first_step(classes, planted, monkeypatch)
-    assert (is_called, stepper.execution) == (False, "compiled")
+    stepper, is_used = first_step(classes, planted, monkeypatch)
+    assert (is_used, stepper.execution) == (False, "compiled and captured")
     assert [(each["chosen"], each["refusal"]) for each in stepper.kernels] == [(False, refusal)]
 
 
 @gpu
 def test_a_slow_kernel_is_not_chosen(classes, monkeypatch):
-    stepper, is_called = first_step(classes, slower, monkeypatch)
-    assert (is_called, stepper.kernels[0]["refusal"]) == (False, "it is no faster")
+    stepper, is_used = first_step(classes, slower, monkeypatch)
+    assert (is_used, stepper.kernels[0]["refusal"]) == (False, "it is no faster")
 
 
 @gpu
-@pytest.mark.parametrize("options", [{"precision": "fp32"}, {"compile": False}], ids=str)
-def test_only_a_compiled_step_in_bf16_tries_the_kernel(classes, options, monkeypatch):
-    stepper, is_called = first_step(classes, broken, monkeypatch, **options)
-    assert (is_called, stepper.kernels) == (False, [])
+@pytest.mark.parametrize(
+    "options", [{"precision": "fp32"}, {"compile": False}, {"capture": False}], ids=str
+)
+def test_only_a_compiled_and_captured_step_in_bf16_tries_the_kernel(classes, options, monkeypatch):
+    stepper, is_used = first_step(classes, broken, monkeypatch, **options)
+    assert (is_used, stepper.kernels) == (False, [])
+
+
+def test_a_pruned_block_keeps_the_plain_form(classes):
+    program = program_for(classes, [], 0, OneBlock())
+    with loaded(program) as training:
+        assert kernel_choice.blocks_by_shape(training)
+        prune.identity(program.network.encoder[-1].conv1x3_1, "weight")
+        assert not kernel_choice.blocks_by_shape(training)
+
+
+@gpu
+@pytest.mark.inductor
+def test_the_race_runs_with_inductor_and_the_real_kernel(classes, monkeypatch):
+    """A stand-in that computes nothing gives garbage, which is let pass here."""
+    monkeypatch.setattr(kernel_choice, "_is_close", lambda *_: True)
+    with loaded(program_for(classes, [], 0, OneBlock(), "cuda", precision="bf16")) as training:
+        (race,) = kernel_choice.race_kernel(training)
+    assert race.refusal in (None, "it is no faster")
 
 
 @gpu

@@ -56,7 +56,9 @@ class FastPath:
             torch.cuda.empty_cache()  # A stream cannot use another's cached memory.
             trial.stream = torch.cuda.Stream()
         if compile:
-            self.compiled = self._try_kernel(trial) or self._try("compiled", self._compile, trial)
+            # Without a graph, each call of the kernel would cost the host more than it saves.
+            has_kernel = capture and self._try_kernel(trial)
+            self.compiled = has_kernel or self._try("compiled", self._compile, trial)
         if capture:
             self.captured = self._try("captured", partial(self._capture, trial), trial, is_forced)
 

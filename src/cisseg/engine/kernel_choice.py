@@ -84,9 +84,11 @@ def race_kernel(training: TrainingStep) -> list[KernelRace]:
     if not _can_help(hardware):
         return []
     races = [KernelRace(shape, blocks) for shape, blocks in blocks_by_shape(training).items()]
+    stream = torch.cuda.Stream()
     for race in races:
         try:
-            _run(race, hardware)
+            with on_stream(stream):
+                _run(race, hardware)
         except Exception as error:
             first_line = str(error).strip().partition("\n")[0][:200]
             race.refusal = f"its trial failed ({type(error).__name__}: {first_line})"
@@ -127,13 +129,18 @@ def _group_by_shape(
 def _is_plain(block: Block) -> bool:
     """The kernel reads the layers' weights and calls no layer, so none may have been replaced."""
     layers = block.conv3x1_1, block.conv1x3_1, block.conv3x1_2, block.conv1x3_2
-    return all(type(each) is nn.Conv2d and each.in_channels in _STRIDE_OF_WIDTH for each in layers)
+    return all(
+        type(layer) is nn.Conv2d
+        and isinstance(layer.weight, nn.Parameter)  # Pruning computes it anew in each call.
+        and layer.in_channels in _STRIDE_OF_WIDTH
+        for layer in layers
+    )
 
 
 def _run(race: KernelRace, hardware: Hardware) -> None:
     """On half a block, forward and backward. The plain form is compiled, as it is in the step."""
     generator = torch.Generator(hardware.device).manual_seed(0)
-    block = race.blocks[-1]
+    block = race.blocks[0]  # The student's: the teacher's has a bias more, and no backward pass.
     first, second = (copy.deepcopy(c).requires_grad_() for c in (block.conv3x1_2, block.conv1x3_2))
     x, d_y = (
         torch.empty(
@@ -172,16 +179,13 @@ def _is_close(found: Tensor, expected: Tensor) -> bool:
 
 def _seconds(work: Work) -> float:
     """In a CUDA graph, as in the step; otherwise Python's overhead would decide."""
-    stream = torch.cuda.Stream()
 
     def lap() -> Tensor:
         for _ in range(_CALLS_IN_A_LAP):
             smallest = work()[-1]
         return smallest
 
-    with on_stream(stream):
-        work()
-    replay, laps = CapturedWork(lap, stream), []
+    replay, laps = CapturedWork(lap, torch.cuda.current_stream()), []
     for _ in range(_LAPS):
         torch.cuda.synchronize()
         start = time.perf_counter()

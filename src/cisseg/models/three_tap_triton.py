@@ -19,7 +19,9 @@ _VALUES_IN_A_TILE = 4096
 def fused_three_tap(
     conv: nn.Conv2d, x: Tensor, rectify: bool = False, residual: Tensor | None = None
 ) -> Tensor:
-    """`three_tap` in the precision of `x`, whose channels must be a power of two from 16 on."""
+    """`three_tap` for a number of channels that is a power of two from 16 on."""
+    if torch.is_autocast_enabled(x.device.type):
+        x = x.to(torch.get_autocast_dtype(x.device.type))
     is_vertical = conv.kernel_size == (3, 1)
     taps = conv.weight.flatten(2).transpose(1, 2).contiguous()
     residual = None if residual is None else _channels_last(residual)
