@@ -36,9 +36,8 @@ class MiB(Strategy):
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         old = step.teacher_log_probs.shape[1]
-        # In this order, fewer tensors of the logits' size exist at once.
-        kd = unbiased_distillation(step.log_probs, step.teacher_log_probs)
         ce = unbiased_cross_entropy(step.log_probs, step.own_labels, old)
+        kd = unbiased_distillation(step.log_probs, step.teacher_log_probs)
         if step.has_background:  # Void costs nothing, and still counts in the mean.
             ce = ce * (step.labels != VOID)
         weights = step.label_weights(torch.where(step.labels == VOID, 0, step.labels))
