@@ -14,7 +14,7 @@ from frames import labels, picture
 from helpers import QUICK, ROOT, run_python, save
 from nbclient import NotebookClient
 
-from cisseg import Trainer, load_config, load_model, load_results
+from cisseg import Trainer, compare, load_config, load_model, load_results
 from cisseg.cli.arguments import parse
 from cisseg.models import DeepLabV3
 from cisseg.strategies import Ledger
@@ -112,6 +112,7 @@ def check_own_method():
 def check_own_classes():
     assert load_model("runs/own").classes == ["background", "road", "sidewalk", "car", "tram"]
     assert len(list(Path("overlays").iterdir())) == 8
+    assert "these means leave it out" in str(compare("runs/own", measures=True))
 
 
 def check_extending():

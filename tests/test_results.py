@@ -109,7 +109,7 @@ def test_runs_whose_settings_differ_are_never_averaged(tmp_path, caplog):
     assert "±" not in table
     assert "CIL (train.lr=0.1)" in table
     assert "CIL (train.lr=0.2)" in table
-    assert "Not averaged" in caplog.text
+    assert "CIL has several rows" in caplog.text
     assert "LwF (train.lr=0.2)" in str(compare(first, write_run(tmp_path / "e", "LwF", lr=0.2)))
     apart = compare(first, write_run(tmp_path / "c", seed=1, classes="uvwxyz"))
     assert len({table.title for table in apart.tables()}) == 2
@@ -165,6 +165,7 @@ def test_names_stay_text(tmp_path, cli):
     assert r'=\textless{}script\textgreater{}"a\&b\_c\%d\textbar{}e &' in output("latex")
     assert r"\$\textbackslash{}frac\$ &" in output("latex")
     assert "\n{[}1]{*} &" in output("latex")
+    assert "In `all', all classes" in output("latex")
     assert next(csv.DictReader(io.StringIO(output("csv"))))["method"] == f"'{name}"
     assert json.loads(output("json"))[0]["method"] == name
     cli("report", tmp_path / "run", "--out", tmp_path / "page.html")

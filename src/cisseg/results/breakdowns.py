@@ -71,6 +71,8 @@ def matrix_table(rows: list[Row], split: str) -> Table:
         "with all learned classes competing",
         [("", "Method"), ("", "After"), *(("", task) for task in tasks)],
     )
+    if rows[0].first.background is not None:
+        table.notes.append("The background belongs to no task, so these means leave it out.")
     for row in rows:
         matrices = [score_matrix(run, split) for run in row.runs]
         for i, after in enumerate(row.first.tasks):

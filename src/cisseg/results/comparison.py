@@ -51,7 +51,7 @@ class Comparison:
             for method, count in Counter(row.first.method for row in rows).items():
                 if count > 1:
                     log.warning(
-                        "Not averaged: the runs of %s differ in more than their seed.", method
+                        "%s has several rows, as its runs differ in more than their seed.", method
                     )
         return cls(scenarios, split, per_class, measures, paper)
 

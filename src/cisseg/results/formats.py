@@ -75,7 +75,8 @@ def markdown(table: Table) -> str:
 
 def latex(table: Table) -> str:
     def escape(cell: Cell) -> str:
-        return "".join(_LATEX.get(character, character) for character in _plain(cell))
+        text = re.sub(r"(?<![^\s(])'(?=\S)", "`", _plain(cell))  # An opening quote.
+        return "".join(_LATEX.get(character, character) for character in text)
 
     def line(cells: list[str]) -> str:
         return " & ".join(cells) + r" \\"

@@ -87,7 +87,8 @@ def _domain_incremental(run: Scores, datasets: list[str]) -> Published | None:
     cells[ALL] = mean if set(datasets) == set(by_dataset) else None
     order = [datasets[run.domains.index(task["domain"])] for task in run.scenario["tasks"]]
     data = "BDD100K → Cityscapes"
-    slip = "; the mean is corrected from the printed 44.0" if run.method == "LwF" else ""
+    is_corrected = run.method == "LwF" and cells[ALL] is not None
+    slip = "; the mean is corrected from the printed 44.0" if is_corrected else ""
     return Published(
         run.method,
         {(1, on): score for on, score in cells.items() if score is not None},
