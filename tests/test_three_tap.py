@@ -7,10 +7,12 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import loaded, program_for
 from null_gpu import needs_null_gpu, on_null_gpu
+from packaging.version import Version
 from plugins import OneBlock
 from torch.nn.utils import prune
 
@@ -19,7 +21,7 @@ from cisseg.engine.stepper import Stepper
 from cisseg.models.three_tap import three_tap
 from cisseg.strategies import CIL
 
-pytest.importorskip("triton")
+triton = pytest.importorskip("triton")
 
 CASES = Path(__file__).with_name("three_tap_cases.py")
 WIDTHS = (16, 64, 128)
@@ -27,6 +29,10 @@ gpu, slow = pytest.mark.gpu, pytest.mark.slow
 
 
 @pytest.mark.compiles
+@pytest.mark.skipif(
+    Version(triton.__version__) < Version("3.8") and Version(np.__version__) >= Version("2.4"),
+    reason="an older Triton's interpreter cannot run a loop under this NumPy",
+)
 @pytest.mark.parametrize("width", [16, pytest.param(64, marks=slow), pytest.param(128, marks=slow)])
 def test_interpreted_kernels_match_float64(width):
     lines = subprocess.run(
