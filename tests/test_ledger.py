@@ -11,7 +11,7 @@ from ledger_tools import Frozen, fitted
 from cisseg.classes import VOID
 from cisseg.data import Cityscapes, Scenario, ScenarioPlan
 from cisseg.models.segmenter import normalize
-from cisseg.strategies import Ledger
+from cisseg.strategies import CIL, Ledger
 from cisseg.strategies.ledger_head import LedgerHead, PatchFeatures
 from cisseg.strategies.ledger_sums import TaskSums, cell_shares
 
@@ -168,6 +168,11 @@ def test_a_task_of_one_image_and_classes_of_two_pixels_or_none(background, tmp_p
     assert scores.isfinite().all()
     assert scores[0, -2, 20, 20] > scores[0, -2].mean()
     assert not scores[0, -1].any()
+
+
+def test_a_rival_is_not_charged_for_the_encoder_that_its_teacher_shares(classes):
+    stage = fitted(classes, [CIL()], Frozen(channels=6)).results.stages[1]
+    assert stage["stored_bytes"] == 4 * 7 * (6 + 1)  # Seven old classes' weights and biases.
 
 
 def test_what_it_keeps_is_small_and_does_not_grow_with_the_images(classes):

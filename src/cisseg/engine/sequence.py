@@ -148,6 +148,8 @@ class TaskSequence:
         """What the method kept from earlier tasks for this one; a teacher counts in fp32."""
         teacher = program.objective.teacher
         parameters = sum(w.numel() for w in teacher.network.parameters()) if teacher else 0
+        if teacher and teacher.shares_encoder:  # The student's own, so no copy need be kept.
+            parameters -= sum(w.numel() for w in teacher.network.encoder.parameters())
         states = [value for s in self.experiment.strategies for value in s.state.values()]
         return 4 * parameters + sum(v.nbytes for v in states) + program.replayed.images.nbytes
 
