@@ -71,10 +71,10 @@ def shortening(words):
         configs = [job.config for job in jobs]
         # Methods have tests of their own. A user's own method is usually the last.
         ends = dict.fromkeys(tuple(plan.methods[end].config) for end in (0, -1))
-        methods = [
-            {"config": files, "grid": {key: [True] for key in without_weights(load_config(*files))}}
-            for files in ends
-        ]
+        methods = []
+        for files in ends:
+            keys = without_weights(load_config(*files, *plan.configs))
+            methods.append({"config": files, "grid": {key: [True] for key in keys}})
         fewer = [f"methods={json.dumps(methods)}", f"protocols={plan.protocols[:1]}", "seeds=[0]"]
         fewer += ["grid=null", "grid={}", "slurm=null", "workers=1"]
     else:
