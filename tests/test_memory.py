@@ -33,18 +33,8 @@ def many_classes(tmp_path_factory):
     ).build(root)
 
 
-@pytest.fixture
-def small_card():
-    """22 GiB. The rest of 24 is for CUDA's context, cuDNN's workspace and DDP's buckets."""
-    torch.cuda.empty_cache()
-    torch.cuda.set_per_process_memory_fraction(min(1.0, 22 * 2**30 / torch.cuda.mem_get_info()[1]))
-    yield
-    torch.cuda.set_per_process_memory_fraction(1.0)
-
-
 @pytest.mark.gpu
 @pytest.mark.inductor
-@pytest.mark.usefixtures("small_card")
 @pytest.mark.parametrize("method", ["ft", "mib_ewf", "plop", "dkd"])
 def test_half_of_ade20ks_batch_fits_a_24_gb_card(many_classes, method, monkeypatch):
     """Eagerly, as under torchrun. It reads no value, so a stand-in that computes none will do."""
@@ -57,9 +47,13 @@ def test_half_of_ade20ks_batch_fits_a_24_gb_card(many_classes, method, monkeypat
     )
     recipe = replace(config.train, batch_size=config.train.batch_size // 2).to_dict()
     program = program_for(many_classes, METHODS[method], 1, config.model, "cuda", **recipe)
-    retries = []
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
     with loaded(program) as training:
-        for _ in range(4):
+        for _ in range(2):
             training.update(training.losses)
-            retries.append(torch.cuda.memory_stats()["num_alloc_retries"])
-    assert retries[-1] == retries[-3]  # It has settled: no step must empty the cache to go on.
+    peak = torch.cuda.max_memory_reserved() / 2**30
+    print(
+        f"{method}: {peak:.1f} GiB reserved, {torch.cuda.max_memory_allocated() / 2**30:.1f} used"
+    )
+    assert peak < 22  # The rest is for CUDA's context, cuDNN's workspace and DDP's buckets.

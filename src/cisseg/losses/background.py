@@ -1,7 +1,5 @@
 """MiB's losses (Cermelli et al. 2020), for a network whose output 0 is a background."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -19,9 +17,8 @@ def unbiased_cross_entropy(log_probs: Tensor, labels: Tensor, old: int) -> Tenso
         labels: Batch × height × width: output indices, and VOID where a pixel is unlabelled.
         old: How many outputs earlier tasks trained, the background included.
     """
-    outputs, labels = _numbers(log_probs), labels[:, None]
-    is_possible = torch.where(labels == VOID, outputs < old, outputs == labels)
-    return -torch.where(is_possible, log_probs, -math.inf).logsumexp(1)
+    own = torch.where(_numbers(log_probs) == labels[:, None], log_probs, 0).sum(1)
+    return -torch.where(labels == VOID, log_probs[:, :old].logsumexp(1), own)
 
 
 def unbiased_distillation(log_probs: Tensor, teacher_log_probs: Tensor) -> Tensor:
